@@ -1,4 +1,5 @@
 import json
+import random
 from pathlib import Path
 
 import pytest
@@ -102,3 +103,18 @@ def test_nan_in_the_data_is_not_blamed_on_the_prediction():
 def test_a_write_by_numpy_is_seen_after_the_variables_are_gone():
     code = "def show():\n    x = torch.ones(3)\n    a = x.numpy()\n    a *= 2\n    return x\nshow()"
     assert [warning.kind for warning in traced(code).warnings] == ["write into NumPy memory"]
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_nan_is_blamed_on_the_first_line_whose_result_is_not_finite(seed):
+    choices = ["{}.sqrt()", "{}.log()", "{} - 1", "{} * 2", "{}.acos()", "{}.abs()", "{}.tanh()", "{}.flip(0)"]
+    steps = random.Random(seed).choices(choices, k=5)
+    lines = [
+        "x0 = torch.tensor([0.3, 0.8, 1.7])",
+        *(f"x{n + 1} = {step.format(f'x{n}')}" for n, step in enumerate(steps)),
+    ]
+    held = {"torch": torch}
+    exec("\n".join(lines), held)
+    spoilt = [n + 1 for n in range(6) if not held[f"x{n}"].isfinite().all()]
+    warnings = traced("\n".join([*lines, "total = x5.sum().item()"])).warnings
+    assert [(one.kind, one.line.number) for one in warnings] == [("NaN result", line) for line in spoilt[:1]]

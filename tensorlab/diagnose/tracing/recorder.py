@@ -188,6 +188,8 @@ class Recorder(TorchFunctionMode):
                     op.result = op.function(*op.args, **op.kwargs)
         except Exception:
             self._ledger.add(op, place, "error", inputs)
+            for watcher in self._watchers:
+                self._look(watcher.failed, op)
             raise
         if (end := next_node_number()) > first_node:
             self._context.origins.add(Origin(first_node, end, op.site, op.verb))

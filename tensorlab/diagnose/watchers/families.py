@@ -15,6 +15,7 @@ from tensorlab.diagnose.watchers.lost_axis import MissingKeepdim
 from tensorlab.diagnose.watchers.lost_leaf import LostLeaf
 from tensorlab.diagnose.watchers.lost_write import LostWrite
 from tensorlab.diagnose.watchers.nan_gradient import NanGradient
+from tensorlab.diagnose.watchers.nan_result import NanResult
 from tensorlab.diagnose.watchers.no_gradient import NoGradient
 from tensorlab.diagnose.watchers.numpy_memory import NumpyMemory
 from tensorlab.diagnose.watchers.outer_broadcast import OuterBroadcast
@@ -38,6 +39,7 @@ FAMILIES: tuple[type[Watcher], ...] = (
     HalfRange,
     Wraparound,
     NanGradient,
+    NanResult,
     WriteThroughExpand,
     NumpyMemory,
     KeptGraph,

@@ -54,7 +54,7 @@ class LostLeaf(Watcher):
                     self.confirm(entry[0])
         elif op.verb == "detach" and op.site.target in self._updates:
             self.withdraw(self._updates.pop(op.site.target))  # it is a leaf again, as in an adversarial attack
-        elif op.verb in _SETTING_UP and not op.via and op.outputs and op.outputs[0].grad_fn and not op.in_place:
+        elif op.verb in _SETTING_UP and not (op.via or op.in_place) and op.outputs and op.outputs[0].grad_fn:
             tracked = [tensor for tensor in op.inputs if tensor.requires_grad]
             if len(tracked) == 1 and not self.has_warned(op.site):
                 self._examine(op, tracked[0], op.outputs[0])

@@ -13,6 +13,7 @@ from tensorlab.diagnose.tracing.call import TorchCall
 from tensorlab.diagnose.tracing.modules import Modules
 from tensorlab.diagnose.tracing.site import Site
 from tensorlab.diagnose.tracing.sites import Sites
+from tensorlab.diagnose.tracing.spoilage import Spoilage
 from tensorlab.figures.recording import Mistake
 
 Gradients = Sequence[torch.Tensor | None]
@@ -30,6 +31,7 @@ class Context:
     sites: Sites
     origins: Origins = field(default_factory=Origins)
     modules: Modules = field(default_factory=Modules)
+    spoilage: Spoilage = field(default_factory=Spoilage)
 
 
 class OptimizerStep(NamedTuple):
@@ -74,6 +76,9 @@ class Watcher:
 
     def after(self, op: TorchCall) -> None:
         """See a finished operation."""
+
+    def failed(self, op: TorchCall) -> None:
+        """See an operation that raised."""
 
     def before_backward(self, op: TorchCall, nodes: list[Node], attach: Attach) -> None:
         """See the graph of a backward pass, and perhaps attach hooks, which last for that pass only."""
