@@ -37,7 +37,15 @@ def stored_in(value: Any) -> Iterable[tuple[str, Any]]:
         return members(value)
     if issubclass(kind, dict):
         return ((f"[{key!r}]" if type(key) in (str, int) else "[...]", item) for key, item in dict.items(value))
-    return ((f"[{name}]" if name.isdigit() else f".{name}", item) for name, item in attributes_of(value).items())
+    return ((step_into(value, name), item) for name, item in attributes_of(value).items())
+
+
+def step_into(holder: Any, name: str) -> str:
+    """Return what reaches an object's attribute, or a layer that it holds by a number or a key."""
+    if name.isidentifier():
+        return f".{name}"
+    is_keyed = issubclass(type(holder), torch.nn.ModuleDict | torch.nn.ParameterDict)
+    return f"[{name}]" if name.isdigit() and not is_keyed else f"[{name!r}]"
 
 
 def walk(value: Any, path: str = "", inside: Members = members) -> Iterator[tuple[str, Any]]:

@@ -123,7 +123,7 @@ def _classes(asked: Scene, ids: Operand) -> Breach | None:
     if not labels:
         return None
     classes = vars(model.value).get("num_labels") or len(config.get("id2label") or ())
-    problem, is_whole = config.get("problem_type"), labels.readable and not labels.tensor.double().frac().any()
+    problem, is_whole = config.get("problem_type"), labels.readable and not labels.has_fractions
     if is_whole and _is_for(model, "Classification") and labels.tensor.max() >= classes > 1:
         headline = f"{labels} holds the class {labels.tensor.max():g}, and {model} has only classes 0 to {classes - 1}."
         fix = "number the labels from 0, and build the model with their `num_labels`."

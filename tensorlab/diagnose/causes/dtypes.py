@@ -200,7 +200,7 @@ def needs_mask(scene: Scene) -> Finding:
     fix = (
         "make the mask with a comparison: `mask != 0` (or `.bool()`) is true at the ones, and `mask == 0` at the zeros."
     )
-    if x.readable and x.tensor.is_floating_point() and not torch.equal(x.tensor, x.tensor.round()):
+    if x.has_fractions:
         why, fix = (
             f"{x} holds fractions.",
             "if they are scores, compare them with a threshold, or one-hot their `argmax`.",

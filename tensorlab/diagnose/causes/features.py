@@ -149,8 +149,7 @@ def _of_another_size(scene: Scene, x: Operand, wanted: int) -> Reading:
     if source and is_a(source.step, nn.RNNBase) and 2 in (wanted / x.shape[-1], x.shape[-1] / wanted):
         why = "A recurrent layer gives twice its hidden size if it is `bidirectional`."
         return why, f"see that it has the directions that you meant. If so, {either}"
-    has_fractions = x.readable and x.tensor.is_floating_point() and bool(x.tensor.frac().any())
-    return "", either + " An index must be one-hot encoded first." * (x.shape[-1] == 1 and not has_fractions)
+    return "", either + " An index must be one-hot encoded first." * (x.shape[-1] == 1 and not x.has_fractions)
 
 
 def _follows_the_input_size(scene: Scene, x: Operand) -> bool:

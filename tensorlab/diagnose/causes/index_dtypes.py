@@ -2,8 +2,6 @@
 
 import re
 
-import torch
-
 from tensorlab.diagnose.causes import pictures
 from tensorlab.diagnose.causes.wording import Advice, Reading
 from tensorlab.diagnose.evidence.operand import Operand
@@ -74,7 +72,7 @@ def _of_floats(scene: Scene, index: Operand) -> Advice:
         return _NO_FLOATS, "round the positions, with `.round().long()`.", None
     if divided and not labels:
         return _NO_FLOATS, "if it counts whole groups, divide with `//` where it is computed.", None
-    if not torch.equal(index.tensor, index.tensor.long().to(index.tensor.dtype)):
+    if index.has_fractions:
         return "", _for_fractions(scene, index), None
     if scene.origin(index, r"\.(max|min|topk|sort)\(") and not labels:
         fix = f"`max`, `min`, `topk` and `sort` give the values first, and the positions second. Otherwise {fix}"

@@ -75,7 +75,7 @@ def _clash(scene: Scene, product: Product, a: Operand, b: Operand) -> Finding:
         "matmul-shape",
         "matmul",
         f"{a} {a.shape} and {b} {b.shape} cannot be multiplied as matrices.",
-        (why, *why_no_product(product, [str(a), str(b)]), _RULE),
+        (why, *why_no_product(product, [str(a), str(b)]), _RULE * (product.clash != "inner")),
         fix,
         code,
         pictures.matmul(a, b),

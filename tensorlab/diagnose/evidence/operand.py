@@ -73,6 +73,11 @@ class Operand:
         return self.real and self.device == "cpu" and 0 < self.tensor.numel() <= _MOST_READ
 
     @property
+    def has_fractions(self) -> bool:
+        """Whether it is known to hold a number that is not whole."""
+        return self.readable and self.tensor.is_floating_point() and bool(self.tensor.frac().any())
+
+    @property
     def integer(self) -> int | None:
         return self.value if type(self.value) is int else None
 

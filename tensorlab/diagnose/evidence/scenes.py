@@ -12,6 +12,7 @@ from tensorlab.diagnose.evidence.frames import StoppedFrame
 from tensorlab.diagnose.evidence.operand import Operand
 from tensorlab.diagnose.evidence.scene import Scene
 from tensorlab.diagnose.evidence.stand_ins import is_a
+from tensorlab.introspect.nested import step_into, walk
 from tensorlab.introspect.source import written
 from tensorlab.introspect.variables import locals_of, name_of
 
@@ -114,8 +115,7 @@ def _in_layer(asked: Scene, inside: list[StoppedFrame]) -> Scene | None:
     by_name = next(locals_of(frame.frame) for frame in inside if _module_of(frame) is root.value).get("kwargs")
     keywords = [Operand(key, value) for key, value in by_name.items()] if type(by_name) is dict else []
     asked = replace(_filled(asked, root_inputs, keywords), callee=root)
-    path = next((path for path, module in root.value.named_modules() if module is layer.value), None)
-    steps = "".join(f"[{part}]" if part.isdigit() else f".{part}" for part in (path or "").split(".") if part)
+    path = next((path for path, module in walk(root.value, inside=_layers_in) if module is layer.value), None)
     named = [operand for operand in (*asked.args, *asked.operands) if operand.known]
     roles = ["the input", "the target" if kind.endswith("Loss") else "the second input", "the third input"]
     args = [_as_known(Operand(value=x.value, role=role), named) for role, x in zip(roles, inputs, strict=False)]
@@ -124,9 +124,13 @@ def _in_layer(asked: Scene, inside: list[StoppedFrame]) -> Scene | None:
         name=kind,
         args=tuple(args),
         kwargs=asked.kwargs if layer.value is root.value else {},
-        layer=Operand(kind if path is None else root.label + steps, layer.value),
+        layer=Operand(kind if path is None else root.label + path, layer.value),
         asked=asked,
     )
+
+
+def _layers_in(module: nn.Module) -> Iterator[tuple[str, nn.Module]]:
+    return ((step_into(module, name), layer) for name, layer in nn.Module.named_children(module))
 
 
 def _as_known(operand: Operand, named: list[Operand]) -> Operand:
