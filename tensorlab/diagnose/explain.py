@@ -71,6 +71,7 @@ _VALUES = (index_dtypes, dtypes, autograd, second_pass, inplace, truth, conversi
 _OBJECTS = (devices, library, files, loading, checkpoints, sequences, modules, refusals, lookups)
 _FAMILIES = (
     variables,
+    checks,
     emptiness,
     patterns,
     *_OBJECTS,
@@ -94,6 +95,7 @@ _LAST_RESORT: tuple[tuple[Any, Cause], ...] = (
     (ZeroDivisionError, checks.divisor_is_zero),
 )
 _DEEPEST_CHAIN = 5
+_IN_A_WORKER = "This happened in a worker of the loader. With `num_workers=0`, the line and its values can be shown."
 
 
 def explain(error: BaseException | None = None) -> Explanation | None:
@@ -125,9 +127,12 @@ def explain(error: BaseException | None = None) -> Explanation | None:
 def _find(error: Exception) -> Finding | None:
     kind = type(error).__name__
     message = f"{kind}: {error}" if kind == "EinopsError" else str(error)
-    if "in DataLoader worker process" in message:  # the worker's traceback comes back as text
+    if in_a_worker := "in DataLoader worker process" in message:  # its traceback comes back only as text
         message = re.split(r"(?m)^[\w.]+Error: ", message)[-1]
     causes = [cause for pattern, cause in _CAUSES if re.search(pattern, message)]
+    if in_a_worker:
+        finding = _ask(causes, (Scene(message, error=error, frames=one.frames) for one in _scenes(error, message)))
+        return finding and replace(finding, cause=(*finding.cause, _IN_A_WORKER), specific=True)
     last_resort = [cause for kind, cause in _LAST_RESORT if isinstance(error, kind)]
     # A last resort speaks only of the user's own call, which is the first scene.
     return _ask(causes, _scenes(error, message)) or _ask(last_resort, islice(_scenes(error, message), 1))

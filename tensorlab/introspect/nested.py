@@ -37,10 +37,14 @@ def stored_in(value: Any) -> Iterable[tuple[str, Any]]:
         return members(value)
     if issubclass(kind, dict):
         return ((f"[{key!r}]" if type(key) in (str, int) else "[...]", item) for key, item in dict.items(value))
-    return ((step_into(value, name), item) for name, item in attributes_of(value).items())
+    return ((_step_into(value, name), item) for name, item in attributes_of(value).items())
 
 
-def step_into(holder: Any, name: str) -> str:
+def layers_in(module: torch.nn.Module) -> Iterable[tuple[str, torch.nn.Module]]:
+    return ((_step_into(module, name), layer) for name, layer in torch.nn.Module.named_children(module))
+
+
+def _step_into(holder: Any, name: str) -> str:
     """Return what reaches an object's attribute, or a layer that it holds by a number or a key."""
     if name.isidentifier():
         return f".{name}"

@@ -5,6 +5,7 @@ import tempfile
 
 import numpy as np
 import pytest
+import torch
 
 import tensorlab as tl
 from tests.support.cells import error_of, run_cell, with_line
@@ -129,3 +130,8 @@ def test_a_message_from_elsewhere(message, family, advice):
     explanation = tl.explain(RuntimeError(message))
     assert explanation.data["family"] == family
     assert advice in explanation.data["fix"]
+
+
+def test_gradients_that_are_switched_off_for_good_are_named():
+    with torch.set_grad_enabled(False):
+        assert_explained(["set_grad_enabled(False)", "enable_grad"], "mlp()(rand(2, 4)).sum().backward()")

@@ -5,6 +5,7 @@ import re
 from types import ModuleType
 from typing import Any
 
+import torch
 from torch import nn
 
 from tensorlab.diagnose.causes import pictures
@@ -51,6 +52,10 @@ def no_graph(scene: Scene) -> Finding:
         why = f"It comes from a step under `{block}`, where nothing is recorded."
         fix = "run that step without it, or inside `torch.enable_grad()`. `model.eval()` alone leaves gradients on."
         fix += " If that step updates a weight, write into it, as in `w -= step`."
+        return Finding("no-grad-fn", "autograd", f"{loss} is not attached to any graph.", (why,), fix)
+    if not torch.is_grad_enabled():
+        why = "Gradients are switched off altogether, as `torch.set_grad_enabled(False)` does."
+        fix = "compute it inside `with torch.enable_grad():`, or switch them on again first."
         return Finding("no-grad-fn", "autograd", f"{loss} is not attached to any graph.", (why,), fix)
     facts = f"{loss} is {loss.dtype}, with shape {loss.shape}, `requires_grad=False` and no `grad_fn`." if found else ""
     names = (node for step in scene.history(loss) for node in ast.walk(step) if isinstance(node, ast.Name))
@@ -137,12 +142,19 @@ def not_scalar(scene: Scene) -> Finding:
             f"{loss.shaped}.{scene.clue(loss, 'reduction=.none|dim=')}" if found else "",
             "A result with several values, such as a loss for each sample, has to be reduced first.",
         ),
-        f"reduce it with `.mean()` or `.sum()`, or pass a `{seed}` of the same shape, such as `torch.ones_like(...)`."
-        + " For the gradient of one class's score, index that one." * (scene.name == "grad"),
+        _to_one_number(scene, loss, seed),
         mend(scene, loss, "_.sum()") if scene.name == "grad" else None,
         pictures.shapes([loss]) if found else None,
         specific=found,
     )
+
+
+def _to_one_number(scene: Scene, loss: Operand, seed: str) -> str:
+    fix = f"reduce it with `.mean()` or `.sum()`, or pass a `{seed}` of the same shape, such as `torch.ones_like(...)`."
+    if any("none" in written(link.node) for link in scene.behind(loss, ast.Constant)):
+        return fix
+    fix = f"if it holds a loss for each sample, {fix} If it holds scores, put them through a loss, or index the one "
+    return f"{fix}whose gradient you want. If it should be one number already, look for a spare dimension before it."
 
 
 def seed_differs(scene: Scene) -> Finding:
@@ -194,7 +206,8 @@ def not_an_input(scene: Scene) -> Finding:
             if unused
             else "It has `requires_grad=False`, so nothing about it was recorded.",
         ),
-        "compute the output from the very tensor that you ask about, with differentiable operations (`torch.stack` to "
+        "make it require grad before anything is computed from it, and "
+        "compute the output from that very tensor, with differentiable operations (`torch.stack` to "
         "collect tensors; a token's embedding in place of its id). "
         "If it can rightly be unused, `allow_unused=True` gives `None` for it, and `materialize_grads=True` zeros."
         if unused
@@ -257,11 +270,23 @@ def grad_is_none(scene: Scene) -> Finding | None:
             "call `backward` first, on a loss computed from it with no `argmax` or `detach` on the way. "
             "It must require grad before the forward pass. Where it may have no gradient, test `grad is not None`."
         )
+    if is_a(x.value, nn.Parameter) and x.tensor.requires_grad and (name := _left_out_of_the_pass(scene, x)):
+        why = f"is `{name}`. Other parameters of that model have a gradient, so the loss does not use this one"
+        fix = "use that layer in `forward`, or take it out of the model. To keep it, test `grad is not None`."
     if x.tensor.requires_grad and x.tensor.is_leaf and scene.origin(Operand(node=scene.line.statement), r"\.zero_\("):
         fix = "zero it after the update, or test `grad is not None` first."
     return Finding(
         "grad-is-none", "autograd", f"{operand} is `None`.", (f"{x} {why}.",), fix, figure=pictures.graph(scene, x)
     )
+
+
+def _left_out_of_the_pass(scene: Scene, x: Operand) -> str:
+    models = (link for link in scene.behind(x) if is_a(link.value, nn.Module))
+    for model in models:
+        weights = dict(nn.Module.named_parameters(model.value))
+        if any(one.grad is not None for one in weights.values()):
+            return next((f"{written(model.node)}.{name}" for name, one in weights.items() if one is x.value), "")
+    return ""
 
 
 def backward_on_number(scene: Scene) -> Finding:

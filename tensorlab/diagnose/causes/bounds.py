@@ -5,21 +5,13 @@ import re
 from torch import nn
 
 from tensorlab.diagnose.causes import pictures
-from tensorlab.diagnose.causes.whence import making_of, whence
+from tensorlab.diagnose.causes.positions import BY_INDICES, past_the_end
 from tensorlab.diagnose.causes.wording import Reading
 from tensorlab.diagnose.evidence.operand import Operand, Size
 from tensorlab.diagnose.evidence.scene import Scene
+from tensorlab.diagnose.evidence.stages import step_name
 from tensorlab.diagnose.explanation import Finding
 from tensorlab.introspect.source import written
-
-_WRONG_POSITION = (
-    "This often comes from indexing the wrong dimension, or from a size that was written as a number.",
-    "check which dimension is indexed, and take the limit from its own `.shape`, or make the tensor longer.",
-)
-_BY_INDICES = (
-    "see that the indices count from 0, and were made for this very tensor: raw ids must be mapped to positions. "
-    "If they are right, check which dimension they index, and make it long enough for the largest."
-)
 
 
 def _size_indexed(scene: Scene) -> int | None:
@@ -55,7 +47,8 @@ def out_of_bounds(scene: Scene) -> Finding:
     if scene.name in ("getitem", "setitem"):
         why, fix = _in_brackets(scene, x, spans[0][0] if spans else Operand(), low, high)
     else:
-        why, fix = _marked_labels(kind, low, high, size) or _too_few(scene.name, kind, low, high, size)
+        found = _marked_labels(kind, low, high, size) or _by_its_use(scene, x, kind, high, size)
+        why, fix = found or _too_few(scene.name, kind, low, high, size)
     return Finding(
         "gather-scatter" if scene.name.startswith(("gather", "scatter")) else "index-out-of-range",
         "indexing",
@@ -90,24 +83,43 @@ def _in_brackets(scene: Scene, x: Operand, index: Operand, low: int, high: int) 
             "They index a dimension of size 1, and would fit dimension 0.",
             "if they are meant for that one, put them first in the brackets.",
         )
-    if not any(i.ndim if i else not i.known for i in scene.arg(1).items):
-        return _of_one_position(scene)
-    made, fix = " ".join(written(link.node) for link in scene.behind(scene.arg(1))), _BY_INDICES
+    if not index.known or index.ndim == 0:
+        return past_the_end(scene, x, int(scene.find(r"with size (\d+)")[0]))
+    if _fit_exchanged(scene, x):
+        why = "The two indices would fit the other way round."
+        return why, "exchange them, or the height and the width where the tensor is made."
+    made, fix = " ".join(written(link.node) for link in scene.behind(scene.arg(1))), BY_INDICES
     if scene.find("(index -100) "):
         fix = "-100 usually marks padding. Put a valid index in its place, and mask those results out."
     elif re.search(r"\*.*\.(long|int)\(", made):
         fix = f"if they are scaled coordinates, keep those between 0 and 1, and `clamp` the edge. Otherwise {fix}"
+    if high == scene.numbers[-1] and low == 0:
+        fix += " If the largest marks padding, pad with a valid index."
     return "", fix + " Labels need one score for each class." * bool(re.search("(?i)label|class|target", made))
 
 
-def _of_one_position(scene: Scene) -> Reading:
-    """A position that is taken out of data is no slip of this line."""
-    for index in (one for one in scene.arg(1).items if one or one.integer in scene.numbers[:1]):
-        made = making_of(scene, index)
-        is_data = made and made.picks and not re.match(r"(range|enumerate)\(", written(made.node))
-        if is_data and (origin := whence(scene, index, str(index))):
-            return origin, _BY_INDICES
-    return _WRONG_POSITION
+def _fit_exchanged(scene: Scene, x: Operand) -> bool:
+    pair = scene.arg(1).items[:2]
+    if not x or x.ndim < 2 or len(pair) < 2 or not all(one.readable and one.dtype == "int64" for one in pair):
+        return False
+    is_a_grid = min(x.shape[:2]) > 4
+    return is_a_grid and all(
+        0 <= one.tensor.min() <= one.tensor.max() < size for one, size in zip(pair, x.shape[1::-1], strict=True)
+    )
+
+
+def _by_its_use(scene: Scene, x: Operand, kind: str, high: int, size: int | None) -> Reading | None:
+    if kind == "row" and any(step_name(link.node) in ("arange", "cumsum") for link in scene.behind(scene.arg(0))[:12]):
+        return (
+            "These ids are positions.",
+            "build the table with a row for each position, or shorten or split the input.",
+        )
+    if kind == "position" and x and x.ndim > 2 and size != x.shape[0] == high + 1:
+        fix = "if they are meant for that one, index dimension 0, or take out the spare dimension in between."
+        return f"They would fit dimension 0 of {x}.", fix
+    if kind == "position" and x and x.ndim == 1 and scene.name == "gather":
+        return "", f"if the index holds labels, give {x} one entry for each class. Otherwise {BY_INDICES}"
+    return None
 
 
 def _marked_labels(kind: str, low: int, high: int, size: int | None) -> Reading | None:
@@ -146,7 +158,10 @@ def _too_few(name: str, kind: str, low: int, high: int, size: int | None) -> Rea
         "row": "make `num_embeddings` the largest index plus 1",
     }
     if name.startswith("scatter") and size and kind == "class":
-        return "", f"give the destination {high + 1} or more along `dim`, or renumber the classes, or check `dim`."
+        fix = "make the destination longer along `dim` than the largest index, or renumber the classes, or check `dim`."
+        if 2 * size < high and 200 < high < 256:
+            fix = f"if these are a picture's grey levels and no classes, leave this encoding out. Otherwise {fix}"
+        return "", fix
     if 0 < low < high == size and kind == "row":
         return (
             "The table is one row short.",
@@ -155,7 +170,7 @@ def _too_few(name: str, kind: str, low: int, high: int, size: int | None) -> Rea
     if 0 < low < high == size and kind == "position" and not name.startswith("gather"):
         return (
             "The largest is one too high, as when they count from 1.",
-            f"if they do, subtract 1. Otherwise {_BY_INDICES}",
+            f"if they do, subtract 1. Otherwise {BY_INDICES}",
         )
     if low == 1 < high == size:
         return "These seem to count from 1.", f"subtract 1 from them. Otherwise {grow.get(kind, 'check `dim`')}."
@@ -167,12 +182,13 @@ def _too_few(name: str, kind: str, low: int, high: int, size: int | None) -> Rea
         )
     if kind == "row":
         why = "The table has fewer rows than these ids need."
-        return why, f"if the ids are positions, shorten the input. If they are meant for this table, {grow[kind]}."
+        fix = "see that the ids are meant for this table, and are numbered from 0 with no gaps. "
+        return why, f"{fix}If they are, {grow[kind]}. If they are positions, shorten the input."
     if kind == "class":
         why = "The labels go higher than the number of scores for each sample."
         why += " All of these do, as raw ids would." * bool(size and low >= size)
         return why, f"{grow[kind]}. If there are enough, map the labels' values to those classes, counting from 0."
-    return "", _BY_INDICES
+    return "", BY_INDICES
 
 
 CAUSES = (

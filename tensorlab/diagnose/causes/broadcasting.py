@@ -4,7 +4,7 @@ import re
 from itertools import combinations
 
 from tensorlab.diagnose.causes import pictures
-from tensorlab.diagnose.causes.media import or_else, other_channels
+from tensorlab.diagnose.causes.media import in_another_order, or_else, other_channels
 from tensorlab.diagnose.causes.misalignments import misaligned
 from tensorlab.diagnose.causes.origins import Reduction, is_a_picture, is_beside_tensors, reduction_behind
 from tensorlab.diagnose.causes.products import wrong_product
@@ -104,11 +104,18 @@ def arrays_differ(scene: Scene) -> Finding | None:
         why, fix = "A grey picture has no axis for its channels.", "load every picture with `convert('RGB')`."
     elif (*a, 1) == b or (*b, 1) == a:
         why, fix = "One has a spare last axis.", "take it out, with `[..., 0]`."
-    elif len(a) == 3 and (a == (*b[1:], *b[:1]) or b == (*a[1:], a[0])):
-        why = "One has its channels first, as PyTorch has them, and the other last, as image libraries do."
-        fix = "move the channels to the end with `permute(1, 2, 0)` before the tensor becomes an array."
+    elif reading := in_another_order(a, b) or _of_other_channels(a, b):
+        why, fix = reading
+    elif len(a) == len(b) > 1 and a[2:] == b[2:]:
+        fix = "if they are pictures, resize or crop one to the other, or mend the step that resized or padded it."
     headline = f"NumPy cannot broadcast arrays of shapes {a} and {b} together."
     return Finding("broadcast-mismatch", "broadcasting", headline, (why, _RULE), fix)
+
+
+def _of_other_channels(a: tuple[int, ...], b: tuple[int, ...]) -> Reading | None:
+    clash, *more = clashes(a, b)
+    large, small = sorted((a, b), key=len, reverse=True)
+    return None if more else other_channels(large, clash.axis, small[clash.axis])
 
 
 def cannot_grow(scene: Scene) -> Finding:

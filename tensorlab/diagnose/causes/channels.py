@@ -2,13 +2,17 @@
 
 import ast
 
+from torch import nn
+
 from tensorlab.diagnose.causes import pictures
+from tensorlab.diagnose.causes.media import or_else
 from tensorlab.diagnose.causes.origins import is_reordered
-from tensorlab.diagnose.causes.upstream import named, resize_before
+from tensorlab.diagnose.causes.upstream import named, past_another_layer, resize_before
 from tensorlab.diagnose.causes.wording import Advice, Reading
+from tensorlab.diagnose.evidence.fitting import modules_in_sight
 from tensorlab.diagnose.evidence.operand import Operand, Size
 from tensorlab.diagnose.evidence.scene import Scene
-from tensorlab.diagnose.evidence.sources import source_of
+from tensorlab.diagnose.evidence.sources import Source, source_of
 from tensorlab.diagnose.explanation import Finding
 from tensorlab.diagnose.mending import mend
 from tensorlab.figures.text import plural
@@ -29,11 +33,13 @@ def wrong_channels(scene: Scene) -> Finding:
     either = f"{rebuild}, or {resize_before(scene, size, wanted)}."
     if (source := source_of(scene, size)) and source.is_a_layers and "Conv" in type(source.step).__name__:
         advice: Advice | None = "A convolution made them, so they are in the right place.", either, None
+    elif reading := _translated_again(scene, wanted, given) or past_another_layer(scene, size, wanted):
+        advice = *or_else(reading, either), None
     else:
         advice = _misplaced(scene, x, dim, wanted, rebuild) if x else None
         advice = advice or (_one_sample(scene, x, wanted, either) if dim == 0 else None)
     why, fix, code = advice or (
-        *(("", either) if "1d" in scene.name else _miscounted(x, wanted, given, rebuild, either)),
+        *(_of_a_sequence(x, source, either) if "1d" in scene.name else _miscounted(x, wanted, given, rebuild, either)),
         None,
     )
     return Finding(
@@ -50,6 +56,21 @@ def wrong_channels(scene: Scene) -> Finding:
         specific=bool(x),
         sizes=(Size(wanted), size),
     )
+
+
+def _translated_again(scene: Scene, wanted: int, given: int) -> Reading | None:
+    """Two models turn grey pictures into colour ones and back, and one is given the other's input."""
+    if scene.model is None or {wanted, given} != {1, 3} or _channels_of(scene.model.value) != (wanted, given):
+        return None
+    if (given, wanted) not in map(_channels_of, modules_in_sight(scene.caller or scene)):
+        return None
+    why = f"{scene.model} turns {plural(wanted, 'channel')} into {given}, and another model of yours does the reverse."
+    return why, "pass it the other kind of picture. An identity loss needs equal channels, so switch that off."
+
+
+def _channels_of(model: nn.Module) -> tuple[int, int] | None:
+    layers = [vars(one) for one in nn.Module.modules(model) if "out_channels" in vars(one) and "stride" in vars(one)]
+    return (layers[0]["in_channels"], layers[-1]["out_channels"]) if len(layers) > 1 else None
 
 
 def _misplaced(scene: Scene, x: Operand, dim: int, wanted: int, rebuild: str) -> Advice | None:
@@ -73,6 +94,9 @@ def _misplaced(scene: Scene, x: Operand, dim: int, wanted: int, rebuild: str) ->
         usual = usual and (dim > 0 or not isinstance(scene.line.scope, ast.FunctionDef))
         plain = usual and "Norm" not in scene.name and x.shape.count(wanted) == 1 and not is_reordered(scene, x)
         fix = f"`permute` or `transpose` them into place. Otherwise {rebuild}."
+        fix += " If one vector for each sample is meant, pool the tokens first." * (
+            x.ndim == 3 and "Norm" in scene.name
+        )
         return "Its channels seem to be last.", fix, mend(scene, x, f"_.movedim(-1, {dim})") if plain else None
     source = source_of(scene, Size.of(x, dim))
     if dim and source and source.is_data and not source.is_a_batch and wanted > 4 and source.shape.count(wanted) == 1:
@@ -105,11 +129,21 @@ def _one_sample(scene: Scene, x: Operand, wanted: int, either: str) -> Advice | 
     return None
 
 
+def _of_a_sequence(x: Operand, source: Source | None, either: str) -> Reading:
+    is_as_stored = x and x.ndim == 3 and x.shape[1] > _MOST_BANDS and (source is None or not source.before)
+    return "", either + " If dimension 1 is time, the data is stored the other way round, so transpose it." * bool(
+        is_as_stored
+    )
+
+
 def _miscounted(x: Operand, wanted: int, given: int, rebuild: str, either: str) -> Reading:
     pictures_in_a_batch = bool(x) and x.ndim == 4
     if given in (1, 3, 4) and wanted in (1, 3):
         fix = f"convert the pictures as you load them (`convert('{'L' if wanted == 1 else 'RGB'}')`), or {rebuild}."
         fix += " For this model alone, `expand(-1, 3, -1, -1)` the batch." * (pictures_in_a_batch and wanted > given)
+        fix += " If they are grey already, look for a step that makes three, such as normalising by three means." * (
+            wanted == 1 < given
+        )
         return "A grey picture has 1 channel, a colour one 3, and one with transparency 4.", fix
     if pictures_in_a_batch and wanted == x.shape[0] == 1:
         return (

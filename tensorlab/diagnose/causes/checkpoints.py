@@ -77,6 +77,12 @@ def _home_of(scene: Scene, saved: dict[Any, Any]) -> str:
 
 def without_the_entry(scene: Scene, saved: dict[Any, Any], key: object) -> Reading | None:
     """Read a `KeyError` on a `state_dict`, or on a checkpoint that holds one."""
+    holders = [name for name, part in dict.items(saved) if is_a(part, dict) and dict.__contains__(part, key)]
+    if holders and is_weights(saved):
+        return (
+            f"It is a whole checkpoint, and has that under {holders[0]!r}.",
+            f"take `[{holders[0]!r}]` out of it first.",
+        )
     if not is_a_state_dict(saved) or not all(map(is_tensor, dict.values(saved))):
         fix = "see that this is the right file, and read it under the name that it was saved with. What was not saved "
         why = "A checkpoint holds only what was put into it when it was saved."
@@ -119,6 +125,8 @@ def _difference(own: dict[str, Any], saved: Mapping[str, Any], message: str) -> 
         why, fix = "No name matches, so these may be another model's weights.", _RIGHT_FILE
     elif resized:
         why, fix = _resized(own, saved, resized)
+    elif missing and not extra and all(re.search("total_(ops|params)$", name) for name in missing):
+        why, fix = "A profiler adds such counters to a model.", "load the weights first, or profile a copy."
     elif missing:
         why, fix = (
             "",
@@ -133,7 +141,8 @@ def _wrapped(saved: Mapping[str, Any], missing: list[str], extra: list[str]) -> 
     if "param_groups" in extra:
         return "The file holds an optimizer's state, and no weights.", "load the file that the model was saved in."
     for key in extra:
-        if is_a(saved[key], dict) and any(name.endswith(tuple(missing)) for name in map(str, saved[key])):
+        inner = saved[key] if is_a(saved[key], dict) else {}
+        if any(name.endswith(tuple(missing)) for name in map(str, inner)) or (not missing and is_a_state_dict(inner)):
             return f"The file is a whole checkpoint, with the weights under {key!r}.", f"load that entry, `[{key!r}]`."
     return None
 
@@ -168,15 +177,19 @@ def _resized(own: dict[str, Any], saved: Mapping[str, Any], resized: list[str]) 
         return "", "make each entry with `torch.tensor`. `torch.Tensor` reads a single number as a size."
     last = [name.rpartition(".")[0] for name in own if is_a(own[name], nn.Parameter)][-1:]
     in_outputs = any(own[name].ndim > 1 and own[name].shape[1:] == saved[name].shape[1:] for name in resized)
-    if in_outputs and all([name.rpartition(".")[0]] == last for name in resized):
-        fix = "to use it as it was trained, build it for the same classes or alphabet as then. To train it on new "
-        fix += "classes, load it with the saved size, and then replace that layer."
-        return "Only the last layer differs in size, as when the number of classes has changed.", fix
+    is_last = all([name.rpartition(".")[0]] == last for name in resized)
+    if in_outputs and (is_last or all(re.search("class|cls|head", name) for name in resized)):
+        fix = "to use it as it was trained, build it with the same classes, alphabet or other setting for its outputs. "
+        fix += "To train it on new classes, load it with the saved size, and then replace that layer."
+        return "Only the last layer differs in size, as when the number of classes has changed." * is_last, fix
     if all("pos" in name for name in resized):
         fix = "To use another size of picture, `interpolate` the saved positions to it before loading."
         return "", f"{_AS_SAVED} {fix}"
     if any(re.search("emb|wte", name) and own[name].shape[1:] == saved[name].shape[1:] for name in resized):
-        fix = "A vocabulary must be the saved one too. To extend it, copy the saved rows into the larger table."
+        fix = (
+            "A vocabulary must be the saved one too. To extend it, copy the saved rows into the larger table. "
+            "For a new one, leave that entry out, with `strict=False`."
+        )
         return "", f"{_RIGHT_FILE} {fix}"
     return "", f"{_RIGHT_FILE} To change a size, load first, and then replace that layer."
 

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from tensorlab.diagnose.causes import pictures
+from tensorlab.diagnose.causes.demands import to_pass
 from tensorlab.diagnose.causes.descriptions import describe
 from tensorlab.diagnose.causes.origins import is_beside_tensors
 from tensorlab.diagnose.causes.whence import settings_in, spelt, whence
@@ -43,12 +44,29 @@ def failed_check(scene: Scene) -> Finding | None:
                 return Finding("failed-check", "creation", headline, (f"{x} is {what}. {whence(scene, x)}",), fix)
     if not (parts := _parts_shown(scene, test)):
         return None
-    fix = "see which of these values is not what you meant, and mend the step or the setting that it comes from."
+    fix = to_pass(scene, test)
     if absent := [x for x in parts if x.value is None and x.label in parameters_of(scene.line.scope)]:
         fix = f"pass a value for {absent[0]} where `{scene.line.scope.name}` is called."
+        fix += "".join(f" See too that the text in {x} is what it takes there." for x in _texts_given(scene)[:1])
     cause = _facts(parts), _sources(scene, parts)
     sizes = tuple(filter(None, (_measured(scene, x) for x in parts)))
     return Finding("failed-check", "creation", headline, cause, fix, figure=pictures.shapes(parts), sizes=sizes)
+
+
+def _texts_given(scene: Scene) -> list[Operand]:
+    """Text that is passed by position may have been meant for something else."""
+    names = (node for node in ast.walk(scene.line.scope) if isinstance(node, ast.Name))
+    call = scene.line.run.call if scene.line.run else None
+    placed = [link.value for link in map(call.at, call.node.args)] if call else []
+    return [x for x in map(scene.line.read, names) if type(x.value) is str and any(x.value is one for one in placed)]
+
+
+def step_is_zero(scene: Scene) -> Finding | None:
+    if not (step := scene.arg(2)).node or not is_beside_tensors(scene):
+        return None
+    why = _sources(scene, _parts_shown(scene, step.node))
+    fix = "mend the setting or the data that makes it 0, such as a folder in which no files were found."
+    return Finding("bad-values", "training", f"The step of this `range`, {step}, is 0.", (why,), fix)
 
 
 def divisor_is_zero(scene: Scene) -> Finding | None:
@@ -113,3 +131,6 @@ def _source(scene: Scene, x: Operand) -> str:
     )
     thing = scene.line.read(measured) if measured and measured.id != "self" else x
     return whence(scene, thing, str(thing))
+
+
+CAUSES = ((r"^range\(\) arg 3 must not be zero", step_is_zero),)

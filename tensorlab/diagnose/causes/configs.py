@@ -71,7 +71,7 @@ def _length(asked: Scene, ids: Operand) -> Breach | None:
     if ids.shape[-1] + unused <= longest:
         return None
     headline = f"{ids} is {ids.shape[-1]} tokens long, and {model} has positions for only {longest - unused}."
-    fix = "shorten it, for example with the tokenizer's `truncation=True`."
+    fix = "shorten it, for example with the tokenizer's `truncation=True`, or split it into pieces."
     if ids.shape[-1] <= longest:
         fix += f" If you build the model, `max_position_embeddings` must be {unused} more than the longest input."
     return Breach("index-out-of-range", headline, fix)
@@ -149,7 +149,10 @@ def _labels_for_each_token(asked: Scene, ids: Operand) -> Breach | None:
         return None
     one_a_text = "for one label a text, load the model with `AutoModelForSequenceClassification`."
     if not config_of(asked.callee).get("is_encoder_decoder"):
-        fix = "pass one label for each token. A model that predicts the next token shifts the labels itself."
+        fix = (
+            "take the ids and the labels from the same text, with one label for each token. "
+            "A model that predicts the next token shifts the labels itself."
+        )
         fix = one_a_text if labels.shape == ids.shape[:1] else fix
         return Breach("layer-input", f"The labels {labels} need the shape of {ids}.", fix)
     if labels.ndim == 1:

@@ -142,9 +142,17 @@ def ragged(scene: Scene) -> Finding | None:
     if any(step_name(link.node) == "reset" and not link.picks for link in scene.behind(data)[:6]):
         fix = "if yours does, unpack it, and convert the observation alone."
         return Finding("ragged-list", "creation", f"{name} is not a block of numbers.", (facts, GYMNASIUM), fix)
+    if scene.raised_in.startswith("transformers.tokenization"):
+        fix = "pass the tokenizer `padding=True`. Labels for each token must be padded too, as a data collator does."
+        return Finding(
+            "ragged-list", "transformer", "The rows that the tokenizer is to join have unequal lengths.", (), fix
+        )
     if "object_" in scene.message and odd is None:
         why = "Text, missing values, unequal rows, an array for a number, or booleans beside numbers give that dtype."
-        fix = "encode text, fill what is missing, pad unequal rows and make each entry one number. "
+        fix = (
+            "encode text, fill what is missing, pad unequal rows and make each entry one number. "
+            "`np.stack` cells that are arrays. "
+        )
         fix += "Then use `astype(np.float32)`."
         headline = f"A tensor holds numbers of one dtype, and {name} is an array of Python objects."
         return Finding("ragged-list", "creation", headline, (why,), fix, specific=type(data.value) is np.ndarray)
@@ -153,15 +161,32 @@ def ragged(scene: Scene) -> Finding | None:
         "creation",
         f"A tensor is a rectangular block of numbers, and {name} is not.",
         (facts, "Every list at the same depth must have the same length. Ragged data has no shape."),
-        "make a separate tensor of each field, such as the features and the labels, or pad every row to a list."
+        (
+            "make a separate tensor of each field, such as the features and the labels. If all are one series, "
+            "make the list flat."
+        )
         if odd is not None and None in (_length(rows[0]), _length(odd))
         else "pad the short rows with a value such as 0, truncate the long ones, or keep a list of tensors, "
-        "which `pad_sequence(tensors, batch_first=True)` can pad.",
+        "which `pad_sequence(tensors, batch_first=True)` can pad. If they are padded already, mend that step.",
         figure=pictures.shapes([(row.caption, (_length(row) or 0,)) for row in (rows[0], odd)], [0], header="length")
         if odd is not None
         else None,
         specific=odd is not None or type(data.value) is np.ndarray,
     )
+
+
+def not_all_numbers(scene: Scene) -> Finding | None:
+    if (
+        scene.name not in _BUILDERS
+        or package_of(scene.callee.value) not in ("torch", "builtins")
+        or not scene.arg(0).node
+    ):
+        return None
+    if "None" in scene.message:
+        what, fix = "`None`", "leave out the samples that have no value, or give them a number in its place."
+    else:
+        what, fix = "text", "convert it with `int` or `float`, or give each name an index through a dict."
+    return Finding("not-a-tensor", "creation", f"{scene.arg(0)} holds {what}, and a tensor only numbers.", (), fix)
 
 
 def to_numpy(scene: Scene) -> Finding | None:
@@ -270,6 +295,7 @@ def negative_step(scene: Scene) -> Finding:
 
 
 CAUSES = (
+    (r"^must be real number, not (NoneType|str)|^'(str|NoneType)' object cannot be interpreted as", not_all_numbers),
     (
         r"cannot be converted to Scalar|only one element tensors can be|only integer tensors of a single element"
         r"|format string passed to Tensor",

@@ -11,6 +11,7 @@ from torch import load, nn
 from torch.optim import Optimizer
 from torch.utils.data import DataLoader, Dataset
 
+from tensorlab.diagnose.causes.origins import is_from_a_hook
 from tensorlab.diagnose.causes.whence import making_of, whence
 from tensorlab.diagnose.causes.wording import Reading
 from tensorlab.diagnose.evidence.lineage import Link, Place
@@ -67,7 +68,11 @@ _KINDS = {
         "convert it with torchvision's `ToTensor()`. `torch.as_tensor(np.array(image))` leaves its channels last.",
     ),
     "DataFrame|Series": ("a pandas table or column", "", "convert its numbers with `torch.tensor(data.to_numpy())`."),
-    "PackedSequence": ("a packed sequence", "Only recurrent layers take one.", "undo it with `pad_packed_sequence`."),
+    "PackedSequence": (
+        "a packed sequence",
+        "Only recurrent layers take one.",
+        "for all its steps as rows, take `.data`. To have the padded batch again, use `pad_packed_sequence`.",
+    ),
     "generator|map|zip": ("an iterator", "", "collect its items with `list(...)` first."),
     "DataLoader|Dataset": (
         "a whole `{}`",
@@ -90,6 +95,8 @@ _KINDS = {
         "That method changes the model in place.",
         "call it on a line of its own, and do not assign its result.",
     ),
+    "Axes": ("a single plot", "`subplots` gives an array only for several.", "pass it `squeeze=False`."),
+    "BytesIO|bytes": ("a file's bytes", "", "decode them first, with the library for that kind of file."),
     ".*": ("a `{}`", "", "see what gave it, and that this is the kind of object that the step takes."),
 }
 
@@ -146,6 +153,10 @@ def _by_content(scene: Scene, x: Operand, kind: str, made: Link | None) -> tuple
     if made and is_a(x.value, nn.Module) and made.callee is load:
         why = "The file was saved with `torch.save(model, ...)`, and not from a dict or a `state_dict()`."
         return f"a whole model, a `{kind}`", why, "use it as the model, or take its `state_dict()`."
+    if package_of(x.value) == "__main__" and not is_a(x.value, nn.Module | Dataset | type | FunctionType):
+        inner = [f"`{x.label}{step}`" for step, part in stored_in(x.value) if is_tensor(part)]
+        if inner and x.label:
+            return f"a `{kind}`", "", f"pass the tensor in it that you mean: {listed(inner, 'or', most=4)}."
     if made and kind == "bool" and isinstance(made.node, ast.Compare):
         why = (
             "`==` works element by element only between tensors or arrays. A list, a tuple or `None` gives one answer."
@@ -163,7 +174,10 @@ def _of_a_mapping(scene: Scene, x: Operand, kind: str) -> Reading:
     elif "Output" in kind or re.search("logits|hidden_state", keys):
         fix = "take the one that you need, such as `.logits` of a model's output."
     else:
-        fix = "if they are a model's arguments, pass them with `**`. Otherwise take the one that you need."
+        fix = (
+            "if they are a model's arguments, pass them with `**`. Otherwise take the one that you need, "
+            "or handle each by itself."
+        )
     return keys and f"It holds {keys}.", fix
 
 
@@ -174,6 +188,11 @@ def _of_a_tuple(scene: Scene, x: Operand, made: Link | None) -> Reading | None:
         return (
             "It holds text, which a `DataLoader` batches as a tuple.",
             "have the dataset return numbers: an index for a label, and token ids for a text.",
+        )
+    if x.known and len(x.value) > 1 and all(type(item) in (int, float) for item in x.value):
+        return (
+            "It holds plain numbers.",
+            "where one number is needed, pass one, or use each by itself. For a tensor, use `torch.tensor`.",
         )
     if made and step_name(made.node) == "reset":
         return GYMNASIUM, "unpack it, and use the first part alone."
@@ -202,6 +221,11 @@ def _of_tensors(scene: Scene, x: Operand, made: Link | None) -> Reading | None:
     why = f"It holds {plural(len(x.value), 'tensor')}, of shape {listed([str(one.shape) for one in x.items], most=3)}."
     why += " A comma at the end of a line makes a tuple." * (type(x.value) is tuple and len(x.value) == 1)
     joined = "`torch.stack`, or `torch.cat` if each has a batch dimension already"
+    if made and is_a(made.callee, nn.Module) and len({one.shape for one in x.items}) == 1 < len(x.value):
+        return (
+            why,
+            "unpack it, and pick the one that you need. To train several heads, give each a loss, or average them.",
+        )
     return why, f"unpack it or pick the one that you need. To join tensors of one shape, use {joined}."
 
 
@@ -232,6 +256,9 @@ def _of_none(scene: Scene, x: Operand, made: Link | None) -> Reading | None:
     if x.label.endswith("pad_token_id"):
         why = "Some tokenizers, such as GPT-2's, have no token for padding."
         return why, "set the tokenizer's `pad_token` to its `eos_token`."
+    if is_from_a_hook(scene) and "grad" in x.label:
+        why = "A backward hook gets no gradient for what does not require one, and does not run before `backward`."
+        return why, "call `requires_grad_()` on the input, and `backward` before this line."
     if made and made.is_default:
         return "", f"pass `{made.name}` there, or skip this step when it is `None`."
     if made and (silent := _never_returns(made.callee)):

@@ -72,8 +72,12 @@ def too_many_indices(scene: Scene) -> Finding:
         fix = "it is empty, so handle that case first, with `if x.numel() > 0`."
     elif found and rank and any(step_name(link.node) == "cat" for link in scene.chain(x)):
         fix = f"`cat` adds no dimension, so use `stack` if the parts should have one. Otherwise {fix}"
-    elif masks := [one for one in scene.arg(1).items if one and one.dtype == "bool" and one.ndim > rank]:
+    elif masks := [one for one in scene.arg(1).items if one and one.dtype == "bool" and one.ndim > rank > 0]:
         fix = f"the mask {masks[0].shaped}, so take out its spare dimension, such as a picture's colours."
+    elif found and (squeeze := scene.origin(x, r"(?<!un)squeeze\(")) and x.ndim == 0:
+        fix = f"the `squeeze` in {squeeze[1]} leaves nothing of a batch of one, so leave it out. Otherwise {fix}"
+    elif found and rank == 4:
+        fix = f"if the code is written for clips or volumes, `stack` several frames along dimension 2. Otherwise {fix}"
     elif scene.name == "iter" and not isinstance(scene.line.step, ast.Tuple | ast.Assign):
         fix = f"to loop over one value, give it a dimension with `unsqueeze(0)`. Otherwise {_RESTORE}"
     elif scene.name == "iter":

@@ -12,6 +12,7 @@ from tensorlab.diagnose.causes.origins import is_shared
 from tensorlab.diagnose.causes.truth import unbracketed
 from tensorlab.diagnose.evidence.operand import Operand
 from tensorlab.diagnose.evidence.scene import Scene
+from tensorlab.diagnose.evidence.stages import step_name
 from tensorlab.diagnose.explanation import Finding
 from tensorlab.diagnose.mending import mend, out_of_place
 from tensorlab.figures.text import listed
@@ -140,6 +141,7 @@ def needs_floats(scene: Scene) -> Finding:
     fix += " Scale audio samples to between -1 and 1 too." * (samples := dtype in ("int16", "int32") and not gradients)
     if scene.in_loss and x is scene.arg(0) and dtype != "uint8":
         fix = "pass the model's raw output first and the labels second. Do not take its `argmax` before the loss."
+        fix = "leave that cast out: it is the labels that need `.long()`." if step_name(x.node) == "long" else fix
     if scene.name in ("rand", "randn"):
         fix = "it draws only floats. For whole numbers use `torch.randint`."
     elif gradients and scene.name == "tensor":
@@ -175,18 +177,21 @@ def result_does_not_fit(scene: Scene) -> Finding:
     if scene.in_loss:  # the write is the loss's own affair
         return mismatch(scene)
     if "dropout" in scene.name.lower():
-        fix = "put it after the embedding, or whatever step gives floats."
+        fix = "if they are ids, put it after the embedding. If they are quantities, convert them with `.float()`."
         return Finding("dtype-mismatch", "dtypes", "Dropout scales its input, so it cannot take integers.", (), fix)
     result, held = (*_named(scene), "another dtype")[:2]
     x = next((x for x in scene.tensors if x.dtype == held), scene.sole_unknown)
+    model = next((one.at(one.node.value) for one in scene.behind(x, ast.Attribute) if one.node.attr == "dtype"), None)
     return Finding(
         "dtype-mismatch",
         "dtypes",
         f"The result is {result}, and cannot be written in-place into {x}, which is {held}.",
         ("An in-place operation keeps its tensor's dtype. Dividing with `/`, or mixing in a float, gives floats.",),
-        f"convert with `{_cast(result)}` first, or use the out-of-place form. For whole numbers, make the other "
+        f"it takes its dtype from {model}, so convert that with `{_cast(result)}` where it is made."
+        if model
+        else f"convert with `{_cast(result)}` first, or use the out-of-place form. For whole numbers, make the other "
         "operands integers, and divide with `//`.",
-        None if is_shared(scene, x) else out_of_place(scene),
+        None if model or is_shared(scene, x) else out_of_place(scene),
         pictures.shapes(scene.tensors, note="dtype"),
         specific=bool(x),
     )

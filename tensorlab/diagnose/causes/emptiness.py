@@ -2,18 +2,24 @@
 
 import ast
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from tensorlab.diagnose.causes.origins import is_beside_tensors
+from tensorlab.diagnose.causes.slips import sliced
+from tensorlab.diagnose.causes.upstream import named
 from tensorlab.diagnose.causes.whence import whence
 from tensorlab.diagnose.causes.wording import Reading
 from tensorlab.diagnose.evidence.batches import too_few_for_a_batch
 from tensorlab.diagnose.evidence.lineage import Link
-from tensorlab.diagnose.evidence.operand import Operand
+from tensorlab.diagnose.evidence.operand import Operand, Size
+from tensorlab.diagnose.evidence.retrace import Retrace
 from tensorlab.diagnose.evidence.scene import Scene
+from tensorlab.diagnose.evidence.sources import source_of
 from tensorlab.diagnose.evidence.stages import step_name
+from tensorlab.diagnose.evidence.stand_ins import UNKNOWN, held, is_a
 from tensorlab.diagnose.explanation import Finding
 from tensorlab.introspect.bindings import scope_of, targets_in
 from tensorlab.introspect.source import outwards, parent_of, written
@@ -47,13 +53,22 @@ def holds_nothing(scene: Scene) -> Finding | None:
         )
     x = replace(x, role="the list" if type(x.value) is list else x.role)
     shape = x.shape if x else getattr(x.value, "shape", None)
-    why, fix = _emptied(scene, x) or (whence(scene, x), _UNKNOWN)
+    why, fix = _emptied(scene, x) or _without_outputs(scene, x) or (whence(scene, x), _UNKNOWN)
     is_converted = any(re.fullmatch(r"\w*[tT]ensor|array", step_name(one.node)) for one in scene.behind(x))
     if shape == (0,) and (is_converted or re.search("Dimension out|too many indices", scene.message)):
         why += " Made from an empty list, a tensor or an array has shape (0,); `reshape(-1, width)` keeps its columns."
     headline = f"{x} is empty" + (f": its shape is {shape}." if shape else ".")
     family, lesson = ("cat-stack", "combining") if "non-empty" in scene.message else ("index-out-of-range", "indexing")
     return Finding(family, lesson, headline, (why,), fix)
+
+
+def _without_outputs(scene: Scene, x: Operand) -> Reading | None:
+    source = source_of(scene, Size.of(x, x.shape.index(0))) if x else None
+    if source is None or not source.is_a_layers:
+        return None
+    counts = (link for number in source.numbers for link in number.chain if written(link.node).startswith("len("))
+    why, fix = next((_counted_nothing(one, one.at(one.node.args[0])) for one in counts), ("", "mend that size."))
+    return f"{named(source)} was built with no outputs. {why}", fix
 
 
 def _emptied(scene: Scene, x: Operand) -> Reading | None:
@@ -65,13 +80,47 @@ def _emptied(scene: Scene, x: Operand) -> Reading | None:
                 return f"On the way to it, only what passes {link.at(test)} is kept.", _FILTER
             case ast.List([]) if link.name and (found := _never_filled(link)):
                 return found
-            case ast.Subscript(_, index) if any(isinstance(one.node, ast.Compare) for one in link.at(index).behind()):
+            case ast.Subscript() if found := _sliced_past_the_end(link):
+                return found
+            case ast.Call(ast.Attribute(ast.Compare() as test, "nonzero")):
+                return (
+                    f"{link.at(test)} is true nowhere.",
+                    "see that the values that it looks for are among those there.",
+                )
+            case ast.Subscript(_, index) if any(map(_is_a_test, link.at(index).behind())):
                 return f"On the way to it, {link} keeps only what a mask selects.", _FILTER
             case ast.Call(ast.Attribute(attr="glob" | "rglob") | ast.Name("glob")):
                 return f"It is made from what {link} finds.", _NO_FILES
             case ast.BinOp(op=ast.FloorDiv()) if link.value == 0 and not isinstance(parent_of(link.node), ast.BinOp):
                 return f"{link} rounds down to 0.", "start from a larger size, or keep it at 1 or more."
     return None
+
+
+def _is_a_test(link: Link) -> bool:
+    return isinstance(link.node, ast.Compare) or step_name(link.node) in ("eq", "ne", "gt", "lt")
+
+
+def _sliced_past_the_end(link: Link) -> Reading | None:
+    whole, index = link.at(link.node.value), link.at(link.node.slice).value
+    is_cut = any(isinstance(one, ast.Slice) for one in ast.walk(link.node.slice))
+    held_then = Retrace(link.run).follow(whole) if is_cut and whole.value is UNKNOWN else whole.value
+    for part, size in sliced(held(held_then), index if type(index) is tuple else (index,)):
+        if size and part.stop == 0:
+            return f"{link} stops at 0.", "mend the number or the setting that gives that 0."
+        if 0 < size <= (part.start or 0):
+            why = f"{link} starts at {part.start}, and {whole} ends at {size} there."
+            return why, f"give {whole} the columns, channels or positions that this slice is written for."
+    return None
+
+
+def _counted_nothing(count: Link, counted: Link) -> Reading:
+    for link in counted.behind():
+        if isinstance(link.node, ast.Name) and is_a(link.value, Iterator):
+            return (
+                f"{count} is 0. {link} is an iterator, which an earlier pass uses up.",
+                "make it anew, or keep a list.",
+            )
+    return f"{count} is 0.", "see why nothing was put there, as when a folder or a pattern matches no files."
 
 
 def _holds_something(link: Link) -> bool:
@@ -120,7 +169,10 @@ CAUSES = (
         nothing_to_take,
     ),
     (
-        r"(?<![\d.])0\b|index out of range|too many indices|empty|zero-size array|at least one|k out of range",
+        (
+            r"(?<![\d.])0\b|index out of range|^Target \d|too many indices|empty|zero-size array|at least one"
+            r"|k out of range"
+        ),
         holds_nothing,
     ),
 )

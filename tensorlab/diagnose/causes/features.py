@@ -6,7 +6,8 @@ import re
 from torch import nn
 
 from tensorlab.diagnose.causes import pictures
-from tensorlab.diagnose.causes.upstream import resize_before
+from tensorlab.diagnose.causes.media import or_else
+from tensorlab.diagnose.causes.upstream import past_another_layer, resize_before
 from tensorlab.diagnose.causes.wording import Advice, Reading, product
 from tensorlab.diagnose.evidence.operand import Operand, Size
 from tensorlab.diagnose.evidence.scene import Scene
@@ -143,13 +144,16 @@ def _of_another_size(scene: Scene, x: Operand, wanted: int) -> Reading:
         why = f"The layer was built for the {wanted} in dimension 1 alone, and flattening takes in the rest too."
         return why, f"{rebuild}. If pooling should have left only that dimension, check the size of the input."
     if _follows_the_input_size(scene, x):
-        why = "After flattening, that number depends on the size of the input."
-        return why, f"give the model input of the size that it was made for (resize pictures), or {rebuild}."
+        why = "After a feature map is flattened, that number depends on the size of the input."
+        is_a_clip = any(len(stage.shape) == 5 for stage in trail_to(scene, x))
+        how = "resize it, or cut a video into clips" if is_a_clip else "resize pictures"
+        return why, f"give the model input of the size that it was made for ({how}), or {rebuild}."
     either, source = f"{rebuild}, or {resize_before(scene, Size.of(x, -1), wanted)}.", source_of(scene, Size.of(x, -1))
     if source and is_a(source.step, nn.RNNBase) and 2 in (wanted / x.shape[-1], x.shape[-1] / wanted):
         why = "A recurrent layer gives twice its hidden size if it is `bidirectional`."
         return why, f"see that it has the directions that you meant. If so, {either}"
-    return "", either + " An index must be one-hot encoded first." * (x.shape[-1] == 1 and not x.has_fractions)
+    why, fix = or_else(past_another_layer(scene, Size.of(x, -1), wanted), either)
+    return why, fix + " An index must be one-hot encoded first." * (x.shape[-1] == 1 and not x.has_fractions)
 
 
 def _follows_the_input_size(scene: Scene, x: Operand) -> bool:
@@ -160,7 +164,7 @@ def _follows_the_input_size(scene: Scene, x: Operand) -> bool:
     if re.search(r"(?i)adaptive|\.a?(mean|max)\(", steps) or _after_a_linear_layer(scene, x, layers):
         return False
     if len(trail_to(scene, x)) < 2 or (source := source_of(scene, Size.of(x, -1))) is None:
-        return "Conv" in steps
+        return "Conv" in steps and not re.search("Transformer|Attention|LSTM|GRU", steps)
     return is_a(source.step, nn.Flatten) or step_name(source.step) in ("flatten", "view", "reshape")
 
 

@@ -81,6 +81,8 @@ def _where_the_path_ends(scene: Scene, path: Path) -> Reading:
     shown = [f"`{name}`" for name in namesakes or names[:5]]
     holds = f"It holds {listed(shown) or 'nothing'}{', among others' * (len(shown) < len(names))}."
     why = f"The path is right as far as `{folder}`, which has no `{missing}`. {holds}"
+    if not names and scene.passed_through("torch.serialization"):
+        return why, "if training should have saved it, see that the line which saves has run. Otherwise mend the path."
     return why, "mend the path or the setting that it is made from, or make what is missing there."
 
 

@@ -1,5 +1,6 @@
 """Indices and class labels that are not int64."""
 
+import ast
 import re
 
 from tensorlab.diagnose.causes import pictures
@@ -9,6 +10,7 @@ from tensorlab.diagnose.evidence.scene import Scene
 from tensorlab.diagnose.evidence.stages import step_name
 from tensorlab.diagnose.explanation import Finding
 from tensorlab.diagnose.mending import floor_divided, mend
+from tensorlab.introspect.bindings import within
 
 _TAKE_IDS_FIRST = ("Embedding", "EmbeddingBag", "embedding", "one_hot", "bincount")
 _NO_FLOATS = (
@@ -55,7 +57,10 @@ def _of_integers(scene: Scene, index: Operand) -> Advice:
 
 
 def _of_floats(scene: Scene, index: Operand) -> Advice:
-    labels, ids, divided = _takes_labels(scene), scene.name in _TAKE_IDS_FIRST, scene.origin(index, " / ")
+    labels, ids = _takes_labels(scene), scene.name in _TAKE_IDS_FIRST
+    divided = scene.origin(index, " / ") or any(
+        isinstance(getattr(one.node, "op", 0), ast.Div) for one in scene.chain(index)
+    )
     # Ids or labels that were scaled to below 1 would all become 0.
     code = None if index and (ids or labels) else floor_divided(scene, index)
     if (labels or ids) and not divided:
@@ -70,14 +75,22 @@ def _of_floats(scene: Scene, index: Operand) -> Advice:
         return _NO_FLOATS, fix, code
     if scene.origin(index, "linspace") and not labels:
         return _NO_FLOATS, "round the positions, with `.round().long()`.", None
-    if divided and not labels:
+    if divided and not labels and not (ids and index.tensor.max() <= 1):
         return _NO_FLOATS, "if it counts whole groups, divide with `//` where it is computed.", None
     if index.has_fractions:
         return "", _for_fractions(scene, index), None
     if scene.origin(index, r"\.(max|min|topk|sort)\(") and not labels:
         fix = f"`max`, `min`, `topk` and `sort` give the values first, and the positions second. Otherwise {fix}"
         return _NO_FLOATS, fix, None
+    if _is_read_again(scene, index) and not labels:
+        return _NO_FLOATS, f"{fix} Do that where it is made, since later lines use it too.", None
     return _NO_FLOATS, fix, None if _could_be_a_mask(scene, index) else mend(scene, index, "_.long()")
+
+
+def _is_read_again(scene: Scene, index: Operand) -> bool:
+    end = getattr(scene.line.statement, "end_lineno", None)
+    later = (one for one in within(scene.line.scope) if getattr(one, "lineno", 0) > end) if end else ()
+    return any(isinstance(one, ast.Name) and one.id == index.label for one in later)
 
 
 def _could_be_a_mask(scene: Scene, index: Operand) -> bool:
@@ -103,6 +116,8 @@ def _not_meant_as_indices(scene: Scene, index: Operand) -> Reading | None:
 
 
 def _for_fractions(scene: Scene, index: Operand) -> str:
+    if scene.name == "one_hot" and index.ndim > 1 and (index.tensor.sum(-1) - 1).abs().max() < 1e-3:
+        return f"each row of {index} adds up to 1, so they are soft labels already. Leave the `one_hot` out for those."
     instead = "a linear layer, and made-up ids need `torch.randint`"
     if _takes_labels(scene) or scene.name == "gather":
         instead = "a regression loss, and soft labels one that takes probabilities, such as `cross_entropy`"

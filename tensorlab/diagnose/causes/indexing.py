@@ -6,7 +6,9 @@ import re
 import numpy as np
 
 from tensorlab.diagnose.causes import pictures
+from tensorlab.diagnose.causes.origins import FLATTENING
 from tensorlab.diagnose.causes.provenance import by_their_sources, equalise
+from tensorlab.diagnose.causes.wording import SAME_POSITIONS
 from tensorlab.diagnose.evidence.operand import Operand, Size
 from tensorlab.diagnose.evidence.scene import Scene
 from tensorlab.diagnose.evidence.stages import step_name
@@ -88,7 +90,9 @@ def gather_shape(scene: Scene) -> Finding:
             "It does not broadcast: there is one element read or written for each of its own."
             + (" The source needs as many dimensions too, and at least the index's sizes." if source else ""),
         ),
-        "check `dim`, and that the index and the input come from the same batch; or slice, `transpose` or `expand` "
+        SAME_POSITIONS
+        if larger == [0] and all(scene.origin(one, FLATTENING) for one in (x, index))
+        else "check `dim`, and that the index and the input come from one batch; or slice, `transpose` or `expand` "
         "one to fit the other."
         if larger
         else "take the spare dimension out of the index with `squeeze(dim)`, or leave out an `unsqueeze`."

@@ -151,7 +151,10 @@ def on_special_view(scene: Scene) -> Finding:
     x = scene.arg(0)
     if "BackwardHookFunction" in scene.message:
         headline = "The output of a layer with a full backward hook cannot be changed in-place."
-        fix = "give the next layer `inplace=False`, or hook the output itself with its `register_hook`."
+        fix = (
+            "give the next layer `inplace=False`, and write `out = out + x` for `+=`. "
+            "Or hook the output itself with its `register_hook`."
+        )
         return Finding("inplace-on-saved", "gradient_control", headline, ("The hook hands it on as a view.",), fix)
     return Finding(
         "inplace-on-saved",

@@ -7,11 +7,14 @@ from tensorlab.diagnose.causes.descriptions import describe
 from tensorlab.diagnose.causes.media import or_else, other_channels
 from tensorlab.diagnose.causes.provenance import by_their_sources
 from tensorlab.diagnose.causes.wording import EQUALISE, Reading
+from tensorlab.diagnose.evidence.lineage import methods_of
 from tensorlab.diagnose.evidence.operand import Operand, Size
 from tensorlab.diagnose.evidence.scene import Scene
+from tensorlab.diagnose.evidence.stages import step_name
 from tensorlab.diagnose.explanation import Finding
 from tensorlab.diagnose.mending import mend, renamed
 from tensorlab.figures.text import listed
+from tensorlab.introspect.source import definition_of
 
 _RULE = (
     "`cat` joins along a dimension that exists, and all the other sizes must match. "
@@ -26,6 +29,9 @@ def _part(scene: Scene, place: int) -> Operand:
 
 
 def sizes_differ(scene: Scene) -> Finding:
+    if scene.name == "vstack" and all(x and x.ndim == 1 for x in scene.arg(0).items):
+        headline = "`vstack` makes a row of each vector, and these have unequal lengths."
+        return Finding("cat-stack", "combining", headline, (), "to join them end to end, use `torch.cat`.")
     along, expected, got, place = scene.numbers[:4]
     first, odd = _part(scene, 0), _part(scene, place)
     found = bool(first and odd) and first.ndim == odd.ndim and expected in first.shape and got in odd.shape
@@ -33,7 +39,7 @@ def sizes_differ(scene: Scene) -> Finding:
     differing = [dim for dim in unequal if dim != along]
     where = listed([f"dimension {dim} ({first.shape[dim]} against {odd.shape[dim]})" for dim in differing])
     facts = f"One has size {expected} where another has {got}."
-    facts = f"{first.shaped} and {odd.shaped}. They differ in {where}." if found else facts
+    facts = f"{first.shaped} and {odd.shaped}. They differ in {where}." if where else facts
     why, fix = _unequal_sizes(scene, first, odd, unequal)
     return Finding(
         "cat-stack",
@@ -52,12 +58,23 @@ def _unequal_sizes(scene: Scene, first: Operand, odd: Operand, unequal: list[int
     fix = "join along the `dim` in which they differ, if that is what you meant. Otherwise pad, crop or "
     fix += "`interpolate` them to one size, or `transpose` those that lie the other way."
     if unequal == [0] and not isinstance(scene.arg(0).node, ast.List | ast.Tuple):
+        if first.shape[1:] == (2,) and first.dtype == "int64":
+            return "", "if these are edges, transpose each to (2, edges). If they are batches, join them with `dim=0`."
         return "", f"if these are batches, of which the last is often smaller, join them with `dim=0`. Otherwise {fix}"
     if along and 0 in unequal and 1 in (first.shape[0], odd.shape[0]):
         fix = "if the one with a batch of 1 is for every sample, as a class token is, `expand` it first."
         return "", f"{fix} Otherwise lay both out with the same batch in dimension 0."
+    if along == 0 and unequal == [1] and first.ndim > 2 and first.shape[0] == 1:
+        return "", "to batch them, pad them to one length. To join them end to end, leave out the dimension of size 1."
     if along == 0 and unequal == [1]:
-        return "", f"to put them side by side, pass `dim=1`. If they are two batches, {EQUALISE}"
+        fix = "to put them side by side, pass `dim=1`. If each has its samples as columns, transpose them."
+        return "", f"{fix} If they are two batches, {EQUALISE}"
+    for x, other in ((first, odd), (odd, first)) if len(unequal) == 2 and first.ndim == 2 else ():
+        if x.shape[along] == other.shape[1 - along] != 1 and x.shape[0] > x.shape[1]:
+            return (
+                f"{x} would fit if it were transposed.",
+                f"if it lies the other way, transpose it. Otherwise {EQUALISE}",
+            )
     if abs(expected - got) == 1 == along and 0 not in unequal and (not first or first.ndim > 2):
         fix = "pad, crop or `interpolate` them to one size, or use an input whose size the pooling divides exactly. "
         return _ROUNDED, fix + "If one is made with fixed sizes, read them from the other's `shape`."
@@ -106,6 +123,8 @@ def _unequal_samples(scene: Scene, one: tuple[int, ...], other: tuple[int, ...],
     if len(flat) == 2 and deep in ((3, *flat), (*flat, 3)):
         why = "One has three channels, and the other no axis for them."
         return why, "load all alike, with `convert('L')` or `convert('RGB')`."
+    if scene.from_loader and len(differing) == 1 and _infers_its_classes(scene):
+        return "Unless it is told, `one_hot` makes as many classes as each sample needs.", "pass it `num_classes`."
     if 0 in (*one, *other):
         why = "One is empty, as a slice is that starts past the end, or below 0 and so near the end."
         return why, "see that each slice stays inside the data. Pad only a sample that is rightly empty."
@@ -116,6 +135,7 @@ def _unequal_samples(scene: Scene, one: tuple[int, ...], other: tuple[int, ...],
     if scene.from_loader:
         fix = "cut, resize or pad each sample to one size, or give the loader a `collate_fn` that pads"
         fix += " (`pad_sequence`)." if one[1:] == other[1:] else "."
+        fix += " Samples that are used one by one can stay in a list." * (len(differing) > 1)
         fix += " `Resize` needs both sides: `(height, width)`." * (len(one) == 3 and one[1:] != other[1:])
         fix += " For boxes or a graph's edges, have it keep them in a list." * (
             len(one) == 2 and (one[0] == 2 or one[1] in (4, 5))
@@ -124,10 +144,21 @@ def _unequal_samples(scene: Scene, one: tuple[int, ...], other: tuple[int, ...],
     return or_else(other_channels(one, differing[0], other[differing[0]]) if is_in_one else None, fix)
 
 
+def _infers_its_classes(scene: Scene) -> bool:
+    methods = filter(None, map(definition_of, methods_of(getattr(scene.local("fetch", "self"), "dataset", None))))
+    calls = (one for method in methods for one in ast.walk(method) if isinstance(one, ast.Call))
+    return any(step_name(one) == "one_hot" and len(one.args) + len(one.keywords) == 1 for one in calls)
+
+
 def ranks_differ(scene: Scene) -> Finding:
     first = _part(scene, 0)
     odd = next((x for x in scene.arg(0, "tensors").items if first and x and x.ndim != first.ndim), Operand())
-    code = None
+    code, why = None, ""
+    if odd and odd.shape == first.shape[1:] and not isinstance(scene.arg(0).node, ast.List | ast.Tuple):
+        why = (
+            "if the odd one is a last batch of one, a bare `squeeze()` has flattened it, so name its dimension. "
+            "Otherwise "
+        )
     if odd:
         low, high = sorted((first, odd), key=lambda x: x.ndim)
         along = (scene.arg(1, "dim", "axis").integer or 0) % high.ndim
@@ -139,7 +170,7 @@ def ranks_differ(scene: Scene) -> Finding:
         "combining",
         "`cat` needs tensors with the same number of dimensions.",
         (f"{first.shaped} and {odd.shaped}." if odd else "", f"{_RULE} Neither broadcasts."),
-        "give the smaller one the missing dimension with `unsqueeze` or `None`, and `expand` it if need be. "
+        f"{why}give the smaller one the missing dimension with `unsqueeze` or `None`, and `expand` it if need be. "
         "Or take the extra one out of the other, by an index, a `mean` or `flatten(1)`.",
         code,
         pictures.shapes([first, odd]),

@@ -105,7 +105,7 @@ def of_that_type(scene: Scene) -> Finding | None:
         what, (why, fix) = "one number", _one_for_several(scene, x)
     elif type(x.value) is str and "integer" in scene.message:
         what, why = f"the text {shorten(x.value)!r}", whence(scene, x)
-        fix = "see how it is read, and convert it with `int`."
+        fix = "convert it with `int`." if x.value.isdigit() else "see how it is read or passed, since it is no number."
     return Finding("wrong-arguments", "creation", f"{x} is {what}, which {needs} cannot use.", (why,), fix)
 
 
@@ -148,7 +148,9 @@ def not_an_array(scene: Scene) -> Finding:
         if kind == "Tensor"
         else "if it holds numbers, use `torch.tensor`, or convert with `np.asarray` first."
     )
-    why, fix = describe(scene, x, kind)[1:] if re.search("None|tuple|ict$|Image", kind) else (whence(scene, x), fix)
+    why, fix = (
+        describe(scene, x, kind)[1:] if re.search("None|tuple|ict$|Image|[bB]ytes", kind) else (whence(scene, x), fix)
+    )
     return Finding("not-a-tensor", "creation", headline, (why,), fix)
 
 

@@ -6,13 +6,17 @@ from torch import nn
 
 from tensorlab.diagnose.causes import pictures
 from tensorlab.diagnose.causes.origins import FLATTENING
+from tensorlab.diagnose.evidence.operand import Size
 from tensorlab.diagnose.evidence.scene import Scene
+from tensorlab.diagnose.evidence.sources import source_of
 from tensorlab.diagnose.evidence.stages import step_name
 from tensorlab.diagnose.evidence.stand_ins import is_a
 from tensorlab.diagnose.evidence.trails import trail_to
 from tensorlab.diagnose.explanation import Finding
 
-TOO_SMALL = r"Kernel size can't be greater|Output size is too small|Invalid computed output size"
+TOO_SMALL = (
+    r"Kernel size can't be greater|Output size is too small|Invalid computed output size|smaller than kernel size"
+)
 
 
 def wrong_rank(scene: Scene) -> Finding:
@@ -45,6 +49,8 @@ def wrong_rank(scene: Scene) -> Finding:
         why = "This layer needs (batch, channels, height, width), and `squeeze` removes only a size of 1."
         fix = "`squeeze(dim)` a spare dimension. Fold one that counts frames or crops into the batch: `flatten(0, 1)`."
         fix += " For volumes, use the layer's `3d` version."
+        if (source := source_of(scene, Size.of(x, 0))) and source.is_a_batch and x.shape[0] == x.shape[1]:
+            fix = f"if the dataset returns whole batches already, give the loader `batch_size=None`. Otherwise {fix}"
         if any(step_name(link.node) == "one_hot" for link in scene.behind(x)):
             fix = f"an embedding takes ids, so leave out the `one_hot` if it goes into one. Otherwise {fix}"
     elif x and x.ndim == 1 and "Norm" in scene.name:
@@ -52,8 +58,12 @@ def wrong_rank(scene: Scene) -> Finding:
         fix = "if it is one sample, give the model's input a batch with `unsqueeze(0)`, after `eval()`. "
         fix += "If it is one number for each sample, `unsqueeze(1)` it."
     elif x and x.ndim == 4 and "1d" in scene.name:
-        fix = "for a batch of pictures, use the layer's `2d` version. Otherwise `squeeze(dim)` a spare dimension,"
+        fix = (
+            "for input with two sides, such as pictures, use the layer's `2d` version. "
+            "Otherwise `squeeze(dim)` a spare dimension,"
+        )
         fix += " or fold one that counts steps into the batch with `flatten(0, 1)`."
+        fix += " If the 2 counts stereo channels, take their `mean` as you load the sound." * (x.shape[1] == 2)
     return Finding(
         "layer-input",
         "views",
@@ -78,6 +88,13 @@ def smaller_than_kernel(scene: Scene) -> Finding:
     fix += " To pool a whole map of any size, use adaptive pooling." * ("avg" in scene.name.lower())
     if x and x.ndim == 4 and x.shape[-1] in (1, 3, 4) and x.shape[2] > 2 * x.shape[-1] and x.shape[1] > 4:
         fix = f"if the last dimension holds colours, `permute` them to dimension 1 and build for them. Otherwise {fix}"
+    elif (
+        x
+        and x.ndim > 2
+        and x.shape[2] == 1 < x.shape[1]
+        and not any(is_a(one.step, nn.Module) for one in trail_to(scene, x))
+    ):
+        fix = f"if the 1 in dimension 2 is meant for the channels, put it in dimension 1. Otherwise {fix}"
     return Finding(
         "layer-input",
         "views",

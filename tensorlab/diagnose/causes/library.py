@@ -4,6 +4,7 @@ import ast
 import re
 from dataclasses import replace
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 from torch import nn
@@ -28,7 +29,7 @@ def in_users_terms(finding: Finding, scene: Scene) -> Finding:
         return _beyond_positions(finding, scene)
     given = [x for x in asked.operands if x]
     if not given or finding.family not in ABOUT_SHAPES:
-        return finding
+        return _beyond_positions(finding, scene)
     shapes = _shapes_given(given)
     if found := against_config(asked, beyond_a_limit=finding.family == "index-out-of-range"):
         family, headline, fix = found
@@ -54,6 +55,8 @@ def _to_fit(scene: Scene, model: Operand, given: list[Operand]) -> str:
         return fix + "If they describe the same tokens, make them equally long."
     if "MultipleChoice" in type(model.value).__name__:
         return "give it ids of shape (batch, choices, tokens)."
+    if getattr(type(model.value), "main_input_name", "") == "input_values" and given[0].ndim != 2:
+        return "give it the sound itself, as (batch, samples), and not features that were made from it."
     fix = "compare these shapes with what the model's documentation asks for."
     is_one_sample = given[0].ndim < 2 or (given[0].ndim == 3 == given[0].shape[0])
     return fix + " It usually needs a batch dimension first." * is_one_sample
@@ -74,8 +77,7 @@ def refused_by_library(scene: Scene) -> Finding | None:
     ):
         return None
     shapes = _shapes_given(given)
-    fix = "change how the input is prepared, such as how it is padded, cut or chosen, or the setting that it names."
-    _, fix = or_else(as_loaded(given[0].shape), fix)
+    _, fix = or_else(as_loaded(given[0].shape), _to_its_limit(scene, config_of(asked.callee), given))
     family, headline, fix = against_config(asked) or (
         "wrong-arguments",
         f"{asked.callee} refuses these arguments.",
@@ -88,6 +90,24 @@ def refused_by_library(scene: Scene) -> Finding | None:
         (f"It says: {shorten(scene.message, 400, keep_end=False).rstrip('.')}.", shapes),
         fix,
     )
+
+
+def _to_its_limit(scene: Scene, config: dict[str, Any], given: list[Operand]) -> str:
+    if "lags" in scene.message and type(context := config.get("context_length")) is int:
+        history = context + max(config["lags_sequence"])
+        return f"give it {history} past steps, which is `context_length` plus the largest of `lags_sequence`."
+    for x, limit in ((x, one) for x in given for one in scene.numbers if x.ndim and x.shape[-1] in scene.numbers):
+        if x.shape[-1] > limit and x.dtype == "int64":
+            return f"leave out or cut the samples for which {x} is longer than {limit}, special tokens included."
+        if x.shape[-1] != limit and x.ndim == 2 and "features" in scene.message:
+            return f"if {x} is the sound itself, pass it through the model's feature extractor first."
+        if x.shape[-1] != limit and x.ndim == 3:
+            return f"pad or cut {x} to {limit} in its last dimension, as the model's own processor does by default."
+    if named := [name for name in config if "_" in name and name in re.findall(r"\w+", scene.message)]:
+        return (
+            f"set `{named[0]}` in the model's `config` to suit your data, or prepare the data as it was for this model."
+        )
+    return "change how the input is prepared, such as how it is padded, cut or chosen."
 
 
 def not_ids(scene: Scene) -> Finding | None:
@@ -124,12 +144,25 @@ def _shapes_given(given: list[Operand]) -> str:
 def _beyond_positions(finding: Finding, scene: Scene) -> Finding:
     """`generate` makes the positions itself, so no argument of the user's is out of range."""
     table = scene.layer
-    if table is None or not scene.layer_is(nn.Embedding) or not table.label.endswith(POSITION_TABLES):
+    if table is None or not scene.layer_is(nn.Embedding) or finding.family != "index-out-of-range":
         return finding
-    if finding.family != "index-out-of-range":
-        return finding
+    if not table.label.endswith(POSITION_TABLES):
+        config = config_of(scene.asked.callee) if scene.asked else {}
+        sizes = [
+            name
+            for name, size in config.items()
+            if re.search("vocab|embeddings", name) and size == len(table.value.weight)
+        ]
+        if len(sizes) != 1 or sizes == ["vocab_size"]:
+            return finding
+        fix = (
+            f"scale or renumber the input of {table} to lie below that, or build the model with a larger `{sizes[0]}`."
+        )
+        return replace(
+            finding, cause=(f"Its size matches `{sizes[0]}` in the model's `config`.", *finding.cause), fix=fix
+        )
     headline = f"The input needs more than the {len(table.value.weight)} positions that the model has learnt."
-    fix = "shorten it. When the model writes text, the new tokens count too."
+    fix = "shorten it. When the model writes text, the new tokens count too, so lower `max_length` or `max_new_tokens`."
     if scene.asked and has_a_cache(scene.asked):
         fix = f"the cache holds the earlier tokens, so pass only the newest with it. If you do already, {fix}"
     return Finding(finding.family, "transformer", headline, ("It has one embedding for each position.",), fix)

@@ -8,6 +8,7 @@ from torch.utils.data import BatchSampler, DataLoader, Dataset, IterableDataset
 
 from tensorlab.diagnose.causes.origins import loops_over_a_loader
 from tensorlab.diagnose.evidence.batches import counted, too_few_for_a_batch
+from tensorlab.diagnose.evidence.lineage import Place
 from tensorlab.diagnose.evidence.operand import Operand
 from tensorlab.diagnose.evidence.scene import Scene
 from tensorlab.diagnose.evidence.stand_ins import is_a, is_sequence
@@ -27,6 +28,8 @@ def not_for_a_batch(scene: Scene) -> Finding:
     elif kind.startswith("PIL"):
         fix = "convert each picture in the dataset: an image with torchvision's `ToTensor()` as its transform, "
         fix += "and a mask of labels with `torch.from_numpy(np.array(mask))`."
+    elif is_a(scene.local("collate", "elem"), Dataset) and not kind.endswith(("Subset", "Dataset")):
+        fix = "it is a dataset itself, so have `__getitem__` return one of its samples."
     elif kind.endswith(("Subset", "Dataset")):
         fix = "give the loader one dataset, not a list such as `random_split` returns, or a tuple from a stray comma."
     elif kind.endswith("Path"):
@@ -37,7 +40,13 @@ def not_for_a_batch(scene: Scene) -> Finding:
         fix = "look in the dataset's `__getitem__` for a method without its brackets, such as `.float`."
     held = "an array of dtype `object`" if kind == "object" else f"a `{kind}`"
     headline = f"A sample holds {held}, which the `DataLoader` cannot put into a batch."
-    return Finding("data-loading", "training", headline, ("It batches tensors, arrays, numbers and strings.",), fix)
+    return Finding(
+        "data-loading",
+        "training",
+        headline,
+        ("It batches tensors, arrays, numbers and strings, and tuples and dicts of those.",),
+        fix,
+    )
 
 
 def no_such_sample(scene: Scene) -> Finding | None:
@@ -52,11 +61,14 @@ def no_such_sample(scene: Scene) -> Finding | None:
     asked = scene.arg(1)
     if asked.known and type(asked.value) is not int and not is_a(asked.value, np.integer):
         return None  # it is something inside a sample that is indexed
-    if scene.name == "getitem" and not _follows_the_index(scene, asked):
+    if scene.name in ("getitem", "setitem") and not _follows_the_index(scene, asked):
         return None
     why = "Without a sampler, the loader asks for each index from 0 up to what `__len__` returns."
     fix = "see that `__len__` counts the very list that is indexed here, and that all such lists are equally long."
-    fix += " A window leaves fewer samples than rows, and a sampler must be made for this very dataset."
+    fix += (
+        " A window leaves fewer samples than rows, and a sampler must be made for this very dataset, "
+        "with any weights one a sample."
+    )
     if isinstance(scene.error, KeyError):
         fix = "index by position. In pandas that is `.iloc[i]`, since a split or a filter keeps the old row labels."
     return Finding(
@@ -70,8 +82,11 @@ def _follows_the_index(scene: Scene, asked: Operand) -> bool:
         return True
     nodes = [link.node for link in scene.behind(asked)]
     index = list(parameters_of(scene.line.scope))[1:2]
-    return not any(isinstance(node, ast.Subscript) for node in nodes[:1]) and any(
-        written(one) in index for one in nodes
+    is_a_loops = any(Place() in link.picks for link in scene.chain(asked))
+    return (
+        not is_a_loops
+        and not any(isinstance(node, ast.Subscript) for node in nodes[:1])
+        and any(written(one) in index for one in nodes)
     )
 
 
@@ -96,6 +111,10 @@ def no_length(scene: Scene) -> Finding | None:
     source = getattr(scene.local("__iter__", "self"), "__dict__", {}).get("data_source")
     if hasattr(type(source), "__iter__") and not hasattr(type(source), "__getitem__"):
         fix = "a source that can only be looped over must be an `IterableDataset`: make that its base class."
+    elif source is not None and not is_a(source, type) and not hasattr(type(source), "__getitem__"):
+        fix = (
+            "it has no `__getitem__` either, so it is no dataset. Define both, or put its tensors in a `TensorDataset`."
+        )
     return Finding("data-loading", "training", "The dataset has no length.", (why,), fix)
 
 
@@ -138,6 +157,11 @@ def nothing_to_average(scene: Scene) -> Finding | None:
     match divisor.node:
         case ast.Call(ast.Name("len"), [data]) if is_a((x := scene.line.read(data)).value, DataLoader | Dataset):
             return Finding("data-loading", "training", f"{x} is empty, so its `len` is 0.", (WHY_EMPTY,), COUNT_THEM)
+    if few := too_few_for_a_batch(links):
+        why = f"The loader gives no batch: it has {few}."
+        return Finding(
+            "data-loading", "training", f"{divisor} is 0.", (why,), "use a smaller batch, or keep the last one."
+        )
     names = {link.node.id for link in links if isinstance(link.node, ast.Name)}
     for loop in (one for one in ast.walk(scene.line.scope or ast.Pass()) if loops_over_a_loader(scene, one)):
         steps = map(written, (one for one in ast.walk(loop) if isinstance(one, ast.AugAssign | ast.Call)))

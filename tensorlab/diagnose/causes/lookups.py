@@ -1,7 +1,7 @@
 """A key or a position that a dict, a list or an array lacks, in code that works with tensors."""
 
 import ast
-import re
+from collections import UserDict
 from collections.abc import Iterable
 from itertools import islice
 
@@ -12,6 +12,7 @@ from torch.utils.data import DataLoader
 from tensorlab.diagnose.causes.checkpoints import without_the_entry
 from tensorlab.diagnose.causes.descriptions import ASKED_FOR
 from tensorlab.diagnose.causes.origins import is_a_picture, is_about_tensors, is_beside_tensors, is_from_a_hook
+from tensorlab.diagnose.causes.positions import past_the_end
 from tensorlab.diagnose.causes.whence import whence
 from tensorlab.diagnose.causes.wording import HOOK_A_MAP, Reading
 from tensorlab.diagnose.evidence.lineage import Link
@@ -28,8 +29,10 @@ _MOST_KEYS = 20_000  # that are compared with the one that is missing
 
 def no_key(scene: Scene) -> Finding | None:
     table = scene.arg(0)
-    if not isinstance(scene.error, KeyError) or scene.name != "getitem":
+    if not isinstance(scene.error, KeyError) or scene.name not in ("getitem", "pop"):
         return None
+    if is_a(table.value, UserDict):  # as a tokenizer's result is
+        return _not_in_an_encoding(scene, table)
     if not table.known and isinstance(table.node, ast.Call) and scene.line.read(table.node.func).value is torch.load:
         why = (
             "A file holds only what was saved in it. A bare `state_dict` has just the weights, by their layers' names."
@@ -66,8 +69,17 @@ def no_key(scene: Scene) -> Finding | None:
         told, fix = "A model's output holds only what the call asked for.", f"pass {ASKED_FOR[key]} in the call."
     elif type(key) is str and not key.endswith(("weight", "bias")) and "vocabulary" not in fix:
         why += did_you_mean(key, names)
+    why += f" {whence(scene, table)}" * (not of_weights and table.node is not None)
     family = "checkpoint" if of_weights else "lookup"
     return Finding(family, "training", f"{table} has no entry `{shorten(repr(key))}`.", (told, why), fix)
+
+
+def _not_in_an_encoding(scene: Scene, table: Operand) -> Finding | None:
+    if package_of(table.value) != "transformers" or scene.message != "'token_type_ids'":
+        return None
+    why = "A tokenizer gives them only for a model that has segments, as BERT does and RoBERTa does not."
+    fix = "leave them out, or use zeros in their place."
+    return Finding("lookup", "transformer", f"{table} has no `token_type_ids`.", (why,), fix)
 
 
 def _mistaken_key(table: Operand, key: str | int) -> Reading | None:
@@ -93,8 +105,10 @@ def _mistaken_key(table: Operand, key: str | int) -> Reading | None:
 
 def _absent_key(table: Operand, key: str | int, origin: str) -> Reading:
     keys, values = (list(islice(part(table.value), _MOST_KEYS)) for part in (dict.keys, dict.values))
+    if "params" in keys and "lr" in keys:
+        return "Each kind of optimizer has its own settings.", "read it with `get`, or use one that has it."
     if any(map(is_tensor, values)):
-        return "", "use one of its keys, or add this one where the dict is made."
+        return "", "use one of its keys, or add this one where the dict is made, or to the setting that lists them."
     if keys and all(type(one) is int for one in (key, *keys)) and max(keys) < 2 * dict.__len__(table.value):
         told = f"It has {plural(dict.__len__(table.value), 'id')}. A model can give any id below its number of outputs."
         fix = "if a model gave the id, use the table that it was trained with, or make its outputs match this one."
@@ -203,36 +217,30 @@ def no_such_axis(scene: Scene) -> Finding | None:
 
 def beyond_an_array(scene: Scene) -> Finding | None:
     x, indexes = scene.arg(0), scene.name in ("getitem", "setitem") or scene.name.endswith("_")
-    if type(x.value) not in (np.ndarray, list, tuple) or not indexes or not is_beside_tensors(scene):
+    if not indexes or not is_beside_tensors(scene):
+        return None
+    if not x.known and (sizes := scene.find(r"for axis \d+ with size (\d+)")):
+        why, fix = past_the_end(scene, x, int(sizes[0]))
+        return Finding("index-out-of-range", "indexing", f"{x} has no position {scene.numbers[0]}.", (why,), fix)
+    if type(x.value) not in (np.ndarray, list, tuple):
         return None
     index = scene.arg(1)
     asked = scene.numbers[0] if scene.numbers else index.integer
     size = f"has shape {x.value.shape}" if type(x.value) is np.ndarray else f"holds {plural(len(x.value), 'item')}"
     headline = f"The index is past the end of {x}." if asked is None else f"{x} has no position {asked}."
     why = f"It {size}, and counting starts at 0. {whence(scene, x)}"
-    fix = "take its length and its indices from the same data, and not from a number written for other data."
-    made = " ".join(written(link.node) for link in scene.behind(index)) if index.node else ""
+    length = int(scene.find(r"with size (\d+)")[0]) if "with size" in scene.message else len(x.value)
     if any(_counts_classes_that_occur(link) for link in scene.chain(x)):
-        why += " It has a row and a column only for each class that occurs."
+        told = "It has a row and a column only for each class that occurs."
         fix = "name the classes with `labels=`. If all should occur, see why one does not."
-    elif isinstance(index.node, ast.Constant):
-        fix = "see why it holds so few, or take a position that it has."
-    elif re.search(r"argmax|\.(max|topk)\(|(?i:scores|logits)", made):
-        fix = f"if the index picks one of a model's scores, give it one item for each score. Or {fix}"
-    elif (grey := _largest_in(index)) and grey > 2 * max(getattr(x.value, "shape", [len(x.value)])[-1:]):
-        why += f" The indices go up to {grey}, as a picture's grey levels or raw ids may."
-        fix = f"map the values that occur to numbers from 0. Or {fix}"
-    return Finding("index-out-of-range", "indexing", headline, (why,), fix)
+    else:
+        told, fix = past_the_end(scene, x, length)
+    return Finding("index-out-of-range", "indexing", headline, (f"{why} {told}",), fix)
 
 
 def _counts_classes_that_occur(link: Link) -> bool:
     is_sklearns = package_of(link.callee) == "sklearn" and "confusion_matrix(" in written(link.node)
     return is_sklearns and "labels=" not in written(link.node)
-
-
-def _largest_in(index: Operand) -> int:
-    arrays = [one.value for one in index.items if type(one.value) is np.ndarray and one.value.dtype.kind in "iu"]
-    return max((int(one.max()) for one in arrays if one.size), default=0)
 
 
 CAUSES = (

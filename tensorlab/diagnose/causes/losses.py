@@ -4,12 +4,13 @@ import math
 import re
 
 from tensorlab.diagnose.causes import pictures
+from tensorlab.diagnose.causes.media import in_another_order
 from tensorlab.diagnose.causes.misalignments import by_role
 from tensorlab.diagnose.causes.origins import FLATTENING, is_reduced, is_reordered
 from tensorlab.diagnose.causes.provenance import by_their_sources
 from tensorlab.diagnose.causes.refusals import named_in_message
-from tensorlab.diagnose.causes.upstream import rows_changed
-from tensorlab.diagnose.causes.wording import Advice, Reading
+from tensorlab.diagnose.causes.upstream import before_flattening, rows_changed
+from tensorlab.diagnose.causes.wording import SAME_POSITIONS, Advice, Reading
 from tensorlab.diagnose.evidence.operand import Operand, Size
 from tensorlab.diagnose.evidence.scene import Scene
 from tensorlab.diagnose.explanation import Finding
@@ -84,7 +85,7 @@ def _of_one_shape(scene: Scene, scores: Operand, labels: Operand) -> Advice:
         fix = "if one class is true for a sample, pass its index. If several are, use `BCEWithLogitsLoss` on floats"
         fix += ", with no sigmoid or softmax before it."
         fix += " If the classes are last, `transpose(1, 2)` the scores too." * (scores.ndim == 3)
-        return "The labels have an entry for every class, which this loss takes only as floats.", fix, None
+        return "The labels have an entry for every class, and not one index.", fix, None
     fix = (
         "pass the model's raw scores (logits), with no `argmax`. For one score a sample, or several labels that "
         "can be true at once, use `BCEWithLogitsLoss`; for a quantity, `MSELoss`."
@@ -100,6 +101,12 @@ def _at_each_position(scene: Scene, scores: Operand, labels: Operand) -> Advice 
         return "The classes are in the last dimension.", "`transpose` them to dimension 1, or `flatten` both.", code
     if labels.shape == scores.shape[:1]:
         why = "There is one label for each sample, but scores for each position in it."
+        if scores.ndim == 4 and scores.shape[1] in (1, 3):
+            fix = (
+                "if the model rebuilds its input, compare the two with `mse_loss`. To classify, "
+                "end with a linear layer."
+            )
+            return why, fix, None
         return why, "pool the positions, take the last time step, or `flatten(1)` before the last layer.", None
     if scores.ndim == labels.ndim + 1 and len(scores.tensor) == len(labels.tensor):
         if scores.ndim == 3:
@@ -131,7 +138,9 @@ def _labels_regrouped(scene: Scene, scores: Operand, labels: Operand) -> Reading
     if has_one_each and (not labels.readable or _is_one_hot(Operand(value=labels.tensor.reshape(scores.shape)))):
         return "There is one label for each score, as when one-hot rows are flattened.", "pass each row's `argmax`."
     if all(scene.origin(x, FLATTENING) for x in (scores, labels)):
-        return "", "compare their lengths before they are flattened. A shift by one token must shorten both."
+        return before_flattening(scene, scores, labels), SAME_POSITIONS
+    if abs(scores.shape[0] - labels.shape[0]) == 1:
+        return "", f"see that the data has one label for each sample or token. Otherwise {_CHECK_BATCH}"
     return "", f"{_CHECK_BATCH} Pool nodes or tokens exactly when there is one label for each graph or text."
 
 
@@ -147,8 +156,9 @@ def target_differs(scene: Scene) -> Finding:
     output, target = scene.arg(0, "input"), scene.arg(1, "target")
     found = bool(output and target) and (output.shape, target.shape) == (given, wanted)
     why, fix, code = "", _unlike(given, wanted), None
+    is_a_map = wanted[1:] == (1,) and len(given) == 2 and given[1] > 1 and math.isqrt(given[1]) ** 2 == given[1]
     sizes = Size.first_unequal(output, target, range(output.ndim)) if found and output.ndim == target.ndim else ()
-    if found and not fix:
+    if found and (not fix or in_another_order(given, wanted)) and fix != _SPARE:
         reading = by_role(scene, output, target) or by_role(scene, target, output)
         why, fix = reading or (by_their_sources(scene, *sizes) if sizes else None) or ("", "")
     elif found and is_reduced(scene) and fix == _SPARE and abs(output.ndim - target.ndim) == 1:
@@ -165,7 +175,9 @@ def target_differs(scene: Scene) -> Finding:
             "It compares them element by element and refuses to broadcast"
             + (", which would pair every prediction with every target." if (*wanted, 1) == given else "."),
         ),
-        fix or "make the model's last layer give one output for each target, or mend the targets.",
+        fix
+        or "make the model's last layer give one output for each target, or mend the targets."
+        + " If a flattened map should be one score, use inputs of the size that the model was made for." * is_a_map,
         code,
         pictures.shapes([output, target]) if found else None,
         specific=found,

@@ -4,6 +4,7 @@ from tensorlab.diagnose.causes.wording import Reading
 
 _SMALLEST_SIDE = 5
 _FEWEST_SAMPLES = 500
+_MOST_CHANNELS = 8
 
 
 def other_channels(shape: tuple[int, ...], dim: int, expected: int) -> Reading | None:
@@ -17,6 +18,23 @@ def other_channels(shape: tuple[int, ...], dim: int, expected: int) -> Reading |
         why = "Mono sound has 1 channel, and stereo 2."
         return why, "if this is stereo sound, take the `mean` of its two channels as you load it."
     return None
+
+
+def in_another_order(one: tuple[int, ...], other: tuple[int, ...]) -> Reading | None:
+    if one == other or sorted(one) != sorted(other):
+        return None
+    for first, last in ((one, other), (other, one)):
+        if len(last) > 2 and last[-1] <= _MOST_CHANNELS and first == (*last[:-3], last[-1], *last[-3:-1]):
+            why = "One has its channels first, as PyTorch has them, and the other last, as image libraries do."
+            back, forward = (
+                (*range(len(last) - 3), *(len(last) - n for n in order)) for order in ((2, 1, 3), (1, 3, 2))
+            )
+            fix = f"for PyTorch, `permute{forward}` the one of shape {last}. To draw it, `permute{back}` the other."
+            return why, fix
+    fix = (
+        "see which was stored in another order, or has been reordered once too often, and `permute` or `transpose` it."
+    )
+    return "They have the same sizes, in another order.", fix
 
 
 def as_loaded(shape: tuple[int, ...]) -> Reading | None:

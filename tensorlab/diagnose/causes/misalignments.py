@@ -6,11 +6,12 @@ import re
 
 from torch import nn
 
-from tensorlab.diagnose.causes.media import or_else, other_channels
+from tensorlab.diagnose.causes.habits import frames_against_samples, weights_of_two_models
+from tensorlab.diagnose.causes.media import in_another_order, or_else, other_channels
 from tensorlab.diagnose.causes.origins import FLATTENING, untransposed
 from tensorlab.diagnose.causes.provenance import by_their_sources, equalise
 from tensorlab.diagnose.causes.upstream import rows_changed, turned
-from tensorlab.diagnose.causes.wording import COPY_ALIKE, EQUALISE, OTHER_BATCH, Reading
+from tensorlab.diagnose.causes.wording import COPY_ALIKE, EQUALISE, OTHER_BATCH, ROUNDED_BY_STRIDES, Reading
 from tensorlab.diagnose.evidence.operand import Operand, Size
 from tensorlab.diagnose.evidence.scene import Scene
 from tensorlab.diagnose.evidence.sources import source_of
@@ -153,6 +154,8 @@ def by_role(scene: Scene, x: Operand, other: Operand) -> Reading | None:
         return _with_fewer_dimensions(scene, x, other)
     if x.ndim > other.ndim:
         return None
+    if x.ndim > 2 and (found := in_another_order(x.shape, other.shape)):
+        return found
     differing = [dim for dim in range(x.ndim) if x.shape[dim] != other.shape[dim]]
     if differing == [x.ndim - 1] and x.ndim <= 2 and _are_flattened(scene, x, other):
         fix = "compare their shapes before they are flattened, and resize or crop one to the other."
@@ -213,6 +216,8 @@ def _in_rows(scene: Scene, x: Operand, other: Operand) -> Reading | None:
     is_made = any((source := source_of(scene, size)) and (source.before or source.dim) for size in sizes)
     why, fix = ("", equalise(scene, *sizes)) if is_made else OTHER_BATCH
     is_stored = any(isinstance(one.node, ast.Attribute) for one in (x, other))
+    if any(is_a(one.step, nn.Embedding) for one in trail_to(scene, x)) and x.ndim == 2:
+        fix += " If each row is a token of one text, pool each text into one vector."
     if scene.name == "sub" and x.ndim == 2 and x.shape[1] > 1 and not is_stored:
         fix += f" For the distances between two sets of points, write `{filled('_[:, None]', x)}`."
     return why, fix
@@ -227,6 +232,12 @@ def _as_maps(scene: Scene, x: Operand, other: Operand, differing: list[int]) -> 
     if differing == [2, 3] and x.ndim == 4 and height > other_height and height * other_width == width * other_height:
         fix = "make the layers' strides and upsampling agree with the scale between the data, or resize one of them."
         return f"{x} is {height / other_height:.3g} times as high and as wide as {other}.", fix
+    if (
+        scene.in_loss
+        and min(differing, default=0) > 1
+        and all(0.8 < x.shape[d] / other.shape[d] < 1.25 for d in differing)
+    ):
+        return ROUNDED_BY_STRIDES
     if differing != [1] or not wider:
         return None
     why = "They differ only in dimension 1, which usually counts channels or classes."
@@ -255,6 +266,8 @@ def _by_shape_alone(scene: Scene, a: Operand, b: Operand, otherwise: str) -> str
         return f"{fix}: {otherwise}" if a.ndim == b.ndim and otherwise != EQUALISE else f"{fix}."
     if scene.name == "mul" and a.ndim == b.ndim == 2 and a.shape[1] == b.shape[0]:
         return f"`*` multiplies element by element. For a matrix product use `@`. Otherwise {otherwise}"
+    if a.ndim == 2 and a.shape == b.shape[::-1]:
+        return f"if one holds the same things with rows and columns exchanged, transpose it. Otherwise {otherwise}"
     if scene.name == "copy_":
         return COPY_ALIKE
     if small.ndim == 1 < large.ndim:
@@ -285,6 +298,8 @@ _READINGS = (
     _with_heads_folded,
     _unsqueezed_elsewhere,
     _as_a_total,
+    weights_of_two_models,
+    frames_against_samples,
     _nearly_equal,
     by_role,
 )

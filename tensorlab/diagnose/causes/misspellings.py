@@ -2,6 +2,8 @@
 
 import ast
 import inspect
+import re
+from collections.abc import Iterable
 from difflib import get_close_matches
 from types import ModuleType
 from typing import Any
@@ -21,7 +23,7 @@ from tensorlab.diagnose.explanation import Finding
 from tensorlab.errors import did_you_mean
 from tensorlab.figures.text import listed
 from tensorlab.introspect.internals import attributes_of
-from tensorlab.introspect.nested import stored_in
+from tensorlab.introspect.nested import layers_in, stored_in, walk
 from tensorlab.introspect.source import outwards, statement_of
 
 _HOMES = {"torch": torch, "torch.nn": nn, "torch.nn.functional": nn.functional, "torch.optim": torch.optim}
@@ -66,6 +68,9 @@ def misnamed(scene: Scene, x: Operand, name: str) -> Finding:
 
 
 def _meant_of_a_module(scene: Scene, x: Operand, name: str) -> Reading | None:
+    if scene.name == "getattr" and any(link.callee is torch.load for link in scene.behind()):
+        why = "The name comes from a saved file, which may be for another model."
+        return why, "build the model as it was when that was saved, or load the right file."
     if test := _set_only_if(scene):
         fix = "mend that test or the settings that it reads, or use it only under the same test."
         return f"It is set only when {test}.", fix
@@ -90,10 +95,18 @@ def _what_it_has(scene: Scene, x: Operand, name: str) -> Reading:
     stored = [one for one in attributes_of(x.value) if not one.startswith("_")]
     if settings := [f"`{one}`" for one in stored if one not in ("training", *layers) and x.label == "self"]:
         why += f" It also holds {listed(settings, most=6)}."
-    methods = dir(type(x.value)) if len(name) > 3 else []  # a short name is near too many of them
+    methods = _near(name, dir(type(x.value)))
     why += did_you_mean(name, stored) or did_you_mean(name, [*(layers if len(layers) > 8 else ()), *methods])
     fix = "see that it is the model or layer that this code was written for, and use a name that it has."
     fix += f" Or assign `self.{name}` in `__init__`." if x.label == "self" else " Or define this one."
+    last = [(step, one) for step, one in walk(x.value, inside=layers_in) if type(one) is nn.Linear][-1:]
+    if (
+        last
+        and last[0][0]
+        and re.search("_(features|ftrs|dim)$|^_?(fc|classifier|head|last_linear)$", name)
+        and x.label != "self"
+    ):
+        why += f" Its last linear layer is `{x.label}{last[0][0]}`, whose `in_features` is {last[0][1].in_features}."
     return f"Its class is `{type(x.value).__name__}`. {whence(scene, x)} {why}", fix
 
 
@@ -129,6 +142,8 @@ def not_in_pytorch(x: Operand, name: str) -> Finding:
 
 def _elsewhere(x: Operand, name: str, public: dict[str, str]) -> Reading | None:
     """`public` holds the names that `x` does have, by their spelling in small letters."""
+    if is_a(x.value, torch.Tensor) and hasattr(torch.Tensor, f"{name}_"):
+        return f"There is `{name}_`, which works in place.", "add the underscore."
     homes = _homes_of(x, name, public)
     owners = [
         what for what, kind in _OWNERS.items() if is_a(x.value, ModuleType | torch.Tensor) and hasattr(kind, name)
@@ -157,8 +172,15 @@ def _homes_of(x: Operand, name: str, public: dict[str, str]) -> list[str]:
 
 def _spelt_nearly_as(spelt: str, public: dict[str, str]) -> list[str]:
     spellings = (spelt, "_".join(reversed(spelt.split("_"))), spelt.replace("criterion", "loss"))
-    near = [one for one in dict.fromkeys(spellings) if one in public] or get_close_matches(spelt, public, 2, 0.8)
+    near = [one for one in dict.fromkeys(spellings) if one in public] or _near(spelt, public)
     return [public[one] for one in near or [one for one in public if one.endswith(f"_{spelt}")][:2]]
+
+
+def _near(spelt: str, names: Iterable[str]) -> list[str]:
+    """A slip of the keyboard seldom changes the first letter, and often exchanges two others."""
+    alike = [one for one in names if one[0] == spelt[0]]
+    shuffled = [one for one in alike if sorted(one) == sorted(spelt)]
+    return shuffled or get_close_matches(spelt, alike, 2, 0.8)
 
 
 def holders(x: Operand, name: str) -> list[str]:

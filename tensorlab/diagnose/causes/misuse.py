@@ -12,11 +12,13 @@ from torch.utils.data import DataLoader
 
 from tensorlab.diagnose.causes.descriptions import CALL_IT, describe, is_weights
 from tensorlab.diagnose.causes.origins import is_about_tensors, is_beside_tensors
+from tensorlab.diagnose.causes.whence import whence
 from tensorlab.diagnose.evidence.operand import Operand
 from tensorlab.diagnose.evidence.scene import Scene
 from tensorlab.diagnose.evidence.stages import step_name
 from tensorlab.diagnose.evidence.stand_ins import is_a, package_of
 from tensorlab.diagnose.explanation import Finding
+from tensorlab.figures.text import shorten
 
 _IN_TURN = " To use them all, call each in a function of your own."
 _NO_BRACKETS = "leave out the round brackets, or index with `[]`."
@@ -92,6 +94,14 @@ def _called_by_mistake(scene: Scene, x: Operand) -> tuple[str, str, str] | None:
         )
     if is_weights(x.value) or kind == "_IncompatibleKeys":
         return describe(scene, x, kind)
+    if type(x.value) is list and x.value and all(map(callable, x.value)) and is_beside_tensors(scene):
+        return "a list of functions", whence(scene, x), "join them into one that calls each in turn, as `Compose` does."
+    if type(x.value) in (str, int, float, type(None)) and x.node and is_beside_tensors(scene):
+        return (
+            f"`{shorten(repr(x.value))}`",
+            whence(scene, x),
+            "give it a function or a built layer, or skip the call when there is none.",
+        )
     if package_of(x.value) != "torch":
         return None
     use = "loop over it for its batches" if is_a(x.value, DataLoader) else "call one of its methods"
@@ -138,6 +148,19 @@ def not_a_container(scene: Scene) -> Finding | None:
     return None
 
 
+def not_spread(scene: Scene) -> Finding | None:
+    stars = [one.value for one in getattr(scene.line.step, "args", ()) if isinstance(one, ast.Starred)]
+    stars += [one.value for one in getattr(scene.line.step, "keywords", ()) if one.arg is None]
+    if len(stars) != 1 or not is_beside_tensors(scene):
+        return None
+    x, kind = scene.line.read(stars[0]), scene.message.rpartition(" ")[2]
+    if "**" in scene.message:
+        fix = "pass it without the stars, or under its name. Or make it one dict of arguments."
+        return _slip(f"`**` spreads a dict, and {x} is a `{kind}`.", whence(scene, x), fix)
+    fix = "pass a tuple. One of a single number needs its comma: `(n,)`."
+    return _slip(f"`*` spreads a tuple or a list, and {x} is a `{kind}`.", whence(scene, x), fix)
+
+
 def _slip(headline: str, why: str, fix: str) -> Finding:
     return Finding("not-a-tensor", "creation", headline, (why,), fix)
 
@@ -156,6 +179,7 @@ def numpys_method(scene: Scene) -> Finding | None:
 
 
 CAUSES = (
+    (r"after \*\*? must be an? (iterable|mapping), not \w+$", not_spread),
     (r"^axes don't match array|^Type must be a sub-type of ndarray|^Cannot interpret .* as a data type", numpys_method),
     (r"object is not callable", method_hidden),
     (r"object is not callable", not_callable),

@@ -11,8 +11,8 @@ from torch import nn
 
 from tensorlab.diagnose.causes.kinds import misspelt_init
 from tensorlab.diagnose.causes.origins import is_beside_tensors
-from tensorlab.diagnose.causes.slips import layers_chained
 from tensorlab.diagnose.evidence.scene import Scene
+from tensorlab.diagnose.evidence.stages import step_name
 from tensorlab.diagnose.evidence.stand_ins import is_a, is_tensor
 from tensorlab.diagnose.explanation import Finding
 from tensorlab.introspect.nested import stored_in
@@ -63,7 +63,13 @@ def no_forward(scene: Scene) -> Finding:
     )
     if is_a(model, nn.ModuleList | nn.ModuleDict):
         why, fix = "It only holds layers, and does not run them.", "loop over it, or use `nn.Sequential(*layers)`."
-        why, fix = layers_chained(scene) or (why, fix)
+        listings = (link for link in scene.behind(kind=ast.Call) if step_name(link.node) in ("children", "modules"))
+        if listing := next(listings, None):
+            fix = (
+                "keep the model whole, with `nn.Identity()` for its last layer, or use a hook or a method of its own. "
+            )
+            fix += "To go through single layers, take only those that hold no others."
+            why += f" {listing} gives such lists too, and none of the steps of a `forward`."
     return Finding("module-setup", _LESSON, f"`{name}` has no `forward`.", (why,), fix)
 
 

@@ -4,14 +4,16 @@ import ast
 import re
 from itertools import pairwise
 
-from tensorlab.diagnose.causes.upstream import named, turned
-from tensorlab.diagnose.causes.wording import EQUALISE, Reading
-from tensorlab.diagnose.evidence.batches import batch_size_of, loader_of
-from tensorlab.diagnose.evidence.operand import Operand, Size
+from tensorlab.diagnose.causes.habits import short_batches
+from tensorlab.diagnose.causes.media import or_else
+from tensorlab.diagnose.causes.upstream import layer_not_used, named, turned
+from tensorlab.diagnose.causes.wording import EQUALISE, ROUNDED_BY_STRIDES, Reading
+from tensorlab.diagnose.evidence.operand import Size
 from tensorlab.diagnose.evidence.scene import Scene
 from tensorlab.diagnose.evidence.sources import Source, source_of
 from tensorlab.diagnose.evidence.stages import step_name
 from tensorlab.figures.text import listed, plural
+from tensorlab.introspect.source import written
 
 _MOST_VIEWS = 4  # of each sample in a batch, as contrastive losses take
 _REDUCES = r"sum|mean|(arg|a)?(max|min)|norm|std|var"
@@ -38,12 +40,9 @@ def equalise(scene: Scene, *sizes: Size) -> str:
 
 def _short_batch(scene: Scene, lengths: set[int]) -> Reading | None:
     """The lengths are those of this batch and of a full one, or the same multiple of each."""
-    links = (*scene.behind(kind=ast.Name), *(scene.caller.behind(kind=ast.Name) if scene.caller else ()))
-    for link in links:
-        x, loader = Operand(value=link.value), loader_of(link)
-        full = batch_size_of(loader) if loader and x and x.ndim else None
-        if full and x.shape[0] < full and any(lengths == {n * x.shape[0], n * full} for n in range(1, _MOST_VIEWS + 1)):
-            why = f"{link} is a short batch: it holds {x.shape[0]}, and the loader's `batch_size` is {full}."
+    for link, held, full in short_batches(scene):
+        if any(lengths == {n * held, n * full} for n in range(1, _MOST_VIEWS + 1)):
+            why = f"{link} is a short batch: it holds {held}, and the loader's `batch_size` is {full}."
             fix = (
                 f"where a size is set to {full}, read it from the batch. Or skip the short one, with `drop_last=True`."
             )
@@ -62,10 +61,11 @@ def _output_against_a_target(a: Source, b: Source) -> Reading | None:
     if not (a.scene.in_loss and is_like_for_like and a.dim and a.route) or b.is_a_layers or b.is_resampled:
         return None
     if a.is_a_layers:
-        return (
-            "",
-            f"use a last layer with {plural(b.length, 'output')} in place of {named(a)}. Or mend the targets.",
-        )
+        fix = f"use a last layer with {plural(b.length, 'output')} in place of {named(a)}. "
+        fix += f"If {a.length} is right, mend the targets, at {named(b)} or the settings that it is made with."
+        return or_else(layer_not_used(a, b.length), fix)
+    if len(a.before) == len(b.before) == 1 and len(a.before[0]) == len(b.before[0]) > 2:
+        return "", f"make the model's {a.before[0]} and the target's {b.before[0]} agree before they are reshaped."
     if step_name(a.step) in ("view", "reshape", "flatten") and any(len(shape) > 3 for shape in a.before):
         return "", "give the model input of the size that it was made for, or pool the map before it is flattened."
     return None
@@ -95,11 +95,18 @@ def _two_samples(a: Source, b: Source) -> Reading | None:
     return f"Each size is that of {named(a)}.", "pad or cut the items to one size before they meet."
 
 
+def _dealt_out(a: Source, b: Source) -> Reading | None:
+    strides = [re.findall(r"::(\d+)\]$", written(one.step)) if isinstance(one.step, ast.AST) else [] for one in (a, b)]
+    if not strides[0] or strides[0] != strides[1] or a.before != b.before:
+        return None
+    why = f"Slices with a step of {strides[0][0]} are equally long only if that divides the length."
+    return why, f"make that length, or the batch size, a multiple of {strides[0][0]}."
+
+
 def _rounded_by_strides(a: Source, b: Source) -> Reading | None:
     if not a.is_resampled or len(a.shape) != len(b.shape) or not 0.8 < a.length / b.length < 1.25:
         return None
-    why = "A stride rounds down a size that it does not divide, and an unpadded convolution crops it."
-    return why, "use inputs of a size that every stride divides, mend the padding, or resize or crop one."
+    return ROUNDED_BY_STRIDES
 
 
 def _passed_in_another_order(a: Source, b: Source) -> Reading | None:
@@ -115,6 +122,7 @@ _READINGS = (
     _both_set_by_layers,
     _batch_against_a_whole,
     _two_samples,
+    _dealt_out,
     _rounded_by_strides,
     _taken_away,
     _passed_in_another_order,

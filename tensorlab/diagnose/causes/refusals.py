@@ -7,6 +7,7 @@ from types import FunctionType, MethodType
 
 import numpy as np
 from torch import Tensor
+from torch.optim.lr_scheduler import LRScheduler
 
 from tensorlab.diagnose.causes import pictures
 from tensorlab.diagnose.causes.kinds import of_that_type, setting_of_that_type
@@ -15,7 +16,7 @@ from tensorlab.diagnose.causes.whence import whence
 from tensorlab.diagnose.causes.wording import Reading
 from tensorlab.diagnose.evidence.operand import Operand
 from tensorlab.diagnose.evidence.scene import Scene
-from tensorlab.diagnose.evidence.stand_ins import PLAIN, StandIn, is_a, is_sequence, package_of
+from tensorlab.diagnose.evidence.stand_ins import PLAIN, UNKNOWN, StandIn, is_a, is_sequence, package_of
 from tensorlab.diagnose.evidence.trials import runs_swapped
 from tensorlab.diagnose.explanation import Finding
 from tensorlab.figures.text import listed, shorten
@@ -54,6 +55,11 @@ def divided_by_setting(scene: Scene) -> Finding | None:
     owner = scene.local(scene.frames[-1].f_code.co_name, "self")
     divisors = re.findall(r"[/%] \(?self(\.\w+)", scene.raising_source)
     zeros = [name[1:] for name, value in stored_in(owner) if name in divisors and type(value) is int and value == 0]
+    if not zeros and is_a(owner, LRScheduler):
+        headline = f"A phase of this `{type(owner).__name__}` is too short, and it divides by that length."
+        return Finding(
+            "wrong-arguments", "training", headline, (), "give the warm-up and the whole schedule more steps."
+        )
     if not zeros:
         return None
     headline = f"`{type(owner).__name__}` was built with `{zeros[0]}=0`, and divides by it."
@@ -147,6 +153,10 @@ def _to_meet_the_demand(
         return f"make {scene.arg(0)} at least as long as the window, or the window shorter."
     if scalar := next((x for x in scene.tensors if x.ndim == 0 and "0D" in scene.message), None):
         return f"{scalar} is a single number, so leave out the index or the `squeeze` that made it one."
+    if "square" in scene.message and (second := scene.arg(1)) and second.ndim > 1 and len(set(second.shape[-2:])) == 1:
+        return f"{second} is square, so see whether it should come first."
+    if "same batch size" in scene.message:
+        return "make both from the same batch, or `expand` one that is meant for every sample."
     changed = [f"`{name}`" for name in named] or list(map(str, quoted)) or ["the arguments"]
     fix = f"change {listed(changed, 'or')} to meet that demand."
     if scene.tensors and not quoted and re.search(rf"{_RANK}|_shape|at least \w+ dimensions", scene.message, re.I):
@@ -165,6 +175,20 @@ def _received(scene: Scene, given: tuple[Operand, ...]) -> dict[str, Operand]:
     names = code.co_varnames[: code.co_argcount] if scene.raised_in_torch else ()
     found = {name: [x for x in given if x.known and x.value is held.get(name)] for name in names}
     return {name: same[0] for name, same in found.items() if len(same) == 1 and type(same[0].value) is not int}
+
+
+def not_implemented(scene: Scene) -> Finding | None:
+    """A base class leaves a method to those that are built on it."""
+    name = scene.frames[-1].f_code.co_name if scene.frames else ""
+    owner = scene.local(name, "self")
+    if scene.message or not scene.raised_in_torch or owner is UNKNOWN:
+        return None
+    fix = (
+        f"define `{name}` in that class."
+        if package_of(owner) == "__main__"
+        else "use another method, or another class."
+    )
+    return Finding("no-such-name", "creation", f"`{type(owner).__name__}` has no `{name}` of its own.", (), fix)
 
 
 def against_annotation(scene: Scene) -> Finding | None:
@@ -187,6 +211,8 @@ def against_annotation(scene: Scene) -> Finding | None:
         fix = f"give a whole number, dividing with `//` if need be. Or see that it is meant for `{name}`."
     if wanted == "int" and (x or is_sequence(x.value)):
         fix = "pass one size, such as `x.shape[-1]`. If each sample is a matrix, `flatten` it and multiply its sizes."
+    if any(link.name and link.run is not scene.line.run for link in scene.chain(x)):
+        fix += " If it has landed in the wrong parameter on the way, pass the arguments by name."
     return Finding("wrong-arguments", "creation", headline, (whence(scene, x),), fix)
 
 
@@ -210,6 +236,7 @@ def _described(name: str, x: Operand) -> str:
 LAST_RESORT = (
     ((TypeError, ValueError), against_annotation),
     ((ValueError, AssertionError, RuntimeError, IndexError), named_in_message),
+    (NotImplementedError, not_implemented),
     (TypeError, setting_of_that_type),
     (TypeError, of_that_type),
     (TypeError, named_in_message),

@@ -4,6 +4,7 @@ import ast
 import inspect
 import math
 import re
+from itertools import pairwise
 
 from torch import nn
 
@@ -79,9 +80,16 @@ def _misjudged_size(scene: Scene, x: Operand, wanted: tuple[int, ...]) -> Advice
         return "That is enough for 4 channels, as with transparency.", "load pictures with `convert('RGB')`.", None
     if x.ndim > 1 and len(wanted) > 1 and min(wanted) > 0 and math.prod(wanted[1:]) == math.prod(x.shape[1:]):
         return _in_its_first_size(scene, x, wanted)
+    if x.ndim == 3 and len(wanted) == 4 and (grid := _grid_of(wanted, x.shape[1])):
+        why = f"Its {x.shape[1]} positions are a grid of {product(grid)}, and {x.shape[1] - math.prod(grid)} more."
+        return why, f"if that is a class token, leave it out first, with `[:, {x.shape[1] - math.prod(grid)}:]`.", None
     reading = (_in_each_sample(scene, x, wanted) if x.ndim > 1 else None) or _in_its_rows(scene, x, wanted)
     reading = reading or _in_one_dimension(x, wanted)
     return *(reading or ("", _READ_SIZES)), None
+
+
+def _grid_of(wanted: tuple[int, ...], tokens: int) -> tuple[int, ...] | None:
+    return next((pair for pair in pairwise(wanted[1:]) if min(pair) > 1 and tokens - math.prod(pair) in (1, 2)), None)
 
 
 def _in_its_first_size(scene: Scene, x: Operand, wanted: tuple[int, ...]) -> Advice:
@@ -92,6 +100,8 @@ def _in_its_first_size(scene: Scene, x: Operand, wanted: tuple[int, ...]) -> Adv
         return why, "let `-1` work out the size of the batch.", mend(scene, first, "-1")
     why = f"The first size is {wanted[0]}, and dimension 0 of {x} holds {x.shape[0]}."
     fix = "if that is the batch, whose last is often smaller, write `-1` for it. Otherwise make the two agree."
+    if x.shape[0] > wanted[0] and x.shape[0] % wanted[0] == 0 and 1 in wanted[1:]:
+        fix += f" If it is {wanted[0]} samples of {x.shape[0] // wanted[0]} each, the 1 must be that number."
     return why, fix + " If they are channels, pick one or take their `mean`." * (x.shape[0] > wanted[0]), None
 
 

@@ -21,7 +21,7 @@ from tensorlab.introspect.bindings import bindings_of, parameters_of, scope_of
 from tensorlab.introspect.source import definition_of, outwards, written
 
 _ANY_SECOND_PASS = (
-    "`detach()` what is carried between steps, recompute the forward pass inside the loop, or sum the losses and "
+    "`detach()` what is carried between steps, recompute stored outputs inside the loop, or sum the losses and "
     "call `backward` once. Detach a shared tensor in the loss that should not train it, as a GAN's discriminator "
     "does its fakes. If you do need two passes, give the first `retain_graph=True`."
 )
@@ -37,7 +37,12 @@ def twice(scene: Scene) -> Finding:
         if steps:
             facts = f"In the graph behind {loss}, the tensors saved by {listed(steps)} have been freed."
             facts += " This very call may have freed some of them before it failed." * (len(steps) > 1)
-    why, fix = _kept_between_passes(scene, loss) or kept_by_a_module(scene, loss) or ("", _ANY_SECOND_PASS)
+    why, fix = (
+        _kept_between_passes(scene, loss)
+        or kept_by_a_module(scene, loss)
+        or _called_twice(scene)
+        or ("", _ANY_SECOND_PASS)
+    )
     return Finding(
         "backward-twice",
         "gradient_control",
@@ -70,7 +75,10 @@ def _kept_between_passes(scene: Scene, loss: Operand) -> Reading | None:
         inside = [one for one in targets if repeated in outwards(one)]
         if not inside:
             where = f"`{repeated.name}`" if isinstance(repeated, ast.FunctionDef) else "the loop"
-            fix = f"compute it inside {where}. If what made it is not to be trained here, `detach()` it."
+            fix = (
+                "if this loss should treat it as fixed, as a target or an advantage, `detach()` it. "
+                f"Otherwise compute it inside {where}."
+            )
             if "requires_grad=True" in written(scene.chain(x)[-1].node):
                 fix = f"to train it, make it a leaf: work it out first, and then call `requires_grad_()`. Or {fix}"
             return f"{x} is computed once, outside {where}, so every pass shares its graph.", fix
@@ -83,9 +91,19 @@ def _kept_between_passes(scene: Scene, loss: Operand) -> Reading | None:
     return None
 
 
+def _called_twice(scene: Scene) -> Reading | None:
+    first = next((one for one in scene.line.earlier if step_name(one) == "backward"), None)
+    if first is None or any("retain_graph" in written(one) for one in first.keywords):
+        return None
+    why = f"`{written(first)}` comes before it."
+    fix = "if this loss should not train what the two share, as a GAN's discriminator does not train its generator, "
+    fix += "`detach()` that. If both train it in one step, sum them and call `backward` once, or give the first "
+    return why, f"{fix}`retain_graph=True`. If the weights change in between, run the forward pass again."
+
+
 def kept_by_a_module(scene: Scene, loss: Operand) -> Reading | None:
     """Find an attribute with a graph that a `forward` behind the loss computes from its own last value."""
-    models = [link.value for link in scene.behind(loss) if is_a(link.value, nn.Module)]
+    models = [link.value for link in scene.behind(loss) or scene.behind() if is_a(link.value, nn.Module)]
     for layer in (part for model in models for part in nn.Module.modules(model)):
         function, _ = function_behind(layer)
         forward = definition_of(function) if is_a(function, FunctionType) else None

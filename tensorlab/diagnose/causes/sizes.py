@@ -29,8 +29,17 @@ def left_at_its_default(finding: Finding, scene: Scene) -> Reading | None:
     numbers = filter(None, (_number(scene, size) for size in finding.sizes))
     if finding.code or not (defaults := [one for number in numbers for one in settings_in(number) if one.is_default]):
         return None
+    shapes = {size for x in scene.tensors[:1] for size in x.shape if size not in {one.length for one in finding.sizes}}
+    if not (defaults := [one for one in defaults if one.value not in shapes]):
+        return None  # the data has that size already
     names = listed(list(dict.fromkeys(f"`{one.name}`" for one in defaults)))
-    return "", f"if the default does not suit your data, pass {names} in {defaults[0].run.call}."
+    return (
+        "",
+        (
+            f"if the default does not suit your data, pass {names} in {defaults[0].run.call}. "
+            "If it is the one to keep, load, resize or cut the data to suit it."
+        ),
+    )
 
 
 def _number(scene: Scene, size: Size) -> Link | None:

@@ -6,14 +6,18 @@ from typing import Any
 
 import numpy as np
 from torch import nn
+from torch.nn.utils.rnn import pad_packed_sequence
 
 from tensorlab.diagnose.causes.wording import Reading
+from tensorlab.diagnose.evidence.lineage import Link
 from tensorlab.diagnose.evidence.operand import Operand
+from tensorlab.diagnose.evidence.retrace import Retrace
 from tensorlab.diagnose.evidence.scene import Scene
-from tensorlab.diagnose.evidence.stages import step_name
+from tensorlab.diagnose.evidence.stages import shapes_of, step_name
 from tensorlab.diagnose.evidence.stand_ins import is_a, is_basic, is_tensor
-from tensorlab.introspect.bindings import bindings_of, loops_around, parameters_of, scope_of, surely_ran, within
-from tensorlab.introspect.source import statement_of, written
+from tensorlab.diagnose.evidence.trails import trail_to
+from tensorlab.introspect.bindings import loops_around, parameters_of, surely_ran, within
+from tensorlab.introspect.source import parent_of, statement_of, written
 from tensorlab.introspect.variables import locals_of
 
 _TOO_FEW = (
@@ -21,20 +25,6 @@ _TOO_FEW = (
     r"|size mismatch|batch_size"
 )
 SQUEEZES_THE_BATCH = r"\.squeeze\(((dim=)?0)?\)$|^torch\.squeeze\(((?!, (dim=)?-?[1-9]\)).)*$"
-_NOT_IN_PLACE = "view|reshape|flatten|(un)?squeeze|permute|transpose|to|cuda|cpu|float|long|double|type"
-
-
-def result_dropped(scene: Scene) -> Reading | None:
-    """A line such as `x.view(...)` or `x.float()` makes a new tensor, and does nothing by itself."""
-    for use in (one for one in scene.behind(kind=ast.Name) if is_tensor(one.value)):
-        name = use.node.id
-        made = max((one.lineno for one in bindings_of(name, use.node).targets), default=0)
-        for line in (one for one in within(scope_of(use.node)) if isinstance(one, ast.Expr)):
-            between = made < line.lineno < use.node.lineno and surely_ran(line, use.node)
-            if between and re.fullmatch(rf"{name}\.({_NOT_IN_PLACE})\([^()]*\)", written(line.value)):
-                why = f"{use.at(line.value)} returns a new tensor, and that line does not keep it."
-                return why, f"assign it: `{name} = {written(line.value)}`."
-    return None
 
 
 def arguments_exchanged(scene: Scene) -> Reading | None:
@@ -111,21 +101,25 @@ def _is_a_batch_of_one(value: Any) -> bool:
 def short_slice(scene: Scene) -> Reading | None:
     for link in scene.behind(kind=ast.Subscript):
         whole, index = link.at(link.node.value), link.at(link.node.slice).value
-        for part, size in _sliced(whole.value, index if type(index) is tuple else (index,)):
+        for part, size in sliced(whole.value, index if type(index) is tuple else (index,)):
             start, stop = part.start or 0, part.stop or 0
             asked, left = stop - start, len(range(size)[part])
             # The lengths are in the message only if this is the dimension that clashes.
             past_the_end = 0 <= start < size < stop and scene.says(left) and (start or scene.says(asked))
             if past_the_end or (start < 0 == stop and left < asked):
                 why = f"{link} asks for {asked} and gets {left}, since {whole} ends at {size}."
-                fix = f"shorten the input, or make {whole} long enough for it."
-                if start > 0 and loops_around(link.node):
+                fix = f"ask for less, by a shorter input or a lower setting, or make {whole} long enough."
+                if any(step_name(one.node) in ("fromfile", "frombuffer") for one in whole.behind()):
+                    fix = "see that the file is whole, is for this very model, and has the header that is read first."
+                elif stop == size + 1 and any(written(one.node).startswith("random.randint(") for one in link.behind()):
+                    fix = "`random.randint` includes its upper limit, so lower that by 1."
+                elif start > 0 and loops_around(link.node):
                     fix = f"if a last slice is rightly short, read its size from it, or pad or skip it. Otherwise {fix}"
                 return f"{why} A slice stops at the end.", fix
     return None
 
 
-def _sliced(whole: Any, index: tuple[Any, ...]) -> list[tuple[slice, int]]:
+def sliced(whole: Any, index: tuple[Any, ...]) -> list[tuple[slice, int]]:
     """Return each plain slice of an index, with the length that it cuts from."""
     if not is_basic(index) or not index or None in index or ... in index[1:]:
         return []
@@ -135,12 +129,60 @@ def _sliced(whole: Any, index: tuple[Any, ...]) -> list[tuple[slice, int]]:
     return [(part, size) for part, size in pairs if type(part) is slice and part.step is None]
 
 
+def paired_with_every(scene: Scene) -> Reading | None:
+    """A column met a vector of its length on the way, and made a square of it."""
+    sides = {x.shape[-1] for x in scene.tensors if x.ndim == 2 and x.shape[0] == x.shape[1] > 1}
+    for link in scene.behind(kind=ast.BinOp) if sides else ():
+        if isinstance(link.node.op, ast.MatMult) or re.search(r"None|unsqueeze", written(link.node)):
+            continue
+        parts = [link.at(link.node.left), link.at(link.node.right)]
+        shapes = [next(iter(shapes_of(Retrace(link.run).follow(one))), ()) for one in parts]
+        for side in (one for one in sides if sorted(shapes) == [(one,), (one, 1)]):
+            column = parts[shapes.index((side, 1))]
+            why = f"On the way here, {link} broadcasts {shapes[0]} with {shapes[1]}, which gives ({side}, {side})."
+            return why, f"give those two one shape: `squeeze(1)` {column}, or `unsqueeze(1)` the other."
+    return None
+
+
+def indexed_as_a_tuple(scene: Scene) -> Reading | None:
+    """Some models return their scores first in a tuple, and the same index into bare scores picks one sample."""
+    for link in scene.behind(scene.arg(0), ast.Subscript) if scene.in_loss else ():
+        whole = link.at(link.node.value)
+        x, is_first = Operand(value=whole.value), written(link.node.slice) == "0"
+        if is_first and x.real and x.ndim > 1 and x.shape[0] > 1 and x.tensor.grad_fn and x.shape[0] == _rows(scene):
+            why = f"{whole} is one tensor, of shape {x.shape}, so {link} takes its first sample."
+            return why, "leave the index out, or have the model return a tuple."
+    return None
+
+
+def _rows(scene: Scene) -> int | None:
+    """Return how many samples a loss has labels for, before they were flattened."""
+    shapes = [stage.shape for stage in trail_to(scene, scene.arg(1))[-2:]]
+    return next((shape[0] for shape in shapes if shape), None)
+
+
+def unpacked_short(scene: Scene) -> Reading | None:
+    calls = scene.behind(kind=ast.Call) if scene.in_loss and "batch_size" in scene.message else []
+    call = next(
+        (one for one in calls if one.callee is pad_packed_sequence and not one.argument(3, "total_length")), None
+    )
+    if call is None or not (scene.arg(0) and scene.arg(1)) or scene.arg(0).shape[:1] >= scene.arg(1).shape[:1]:
+        return None
+    why = f"{call} pads only as far as the batch's longest sequence."
+    return why, "if the labels are padded further, pass their length as `total_length`, or cut them to the output's."
+
+
 def rounded_down(scene: Scene) -> Reading | None:
-    """Halving is left out, since `kernel // 2` is meant to round, and so is counting the blocks in some data."""
+    """Halving is left out, since `kernel // 2` is meant to round. Rounding down cannot take an index too far."""
     for link in (one for one in scene.behind(kind=ast.BinOp) if isinstance(one.node.op, ast.FloorDiv)):
         whole, part = link.at(link.node.left), link.at(link.node.right)
         is_rounded = type(whole.value) is type(part.value) is int and part.value > 2 and whole.value % part.value
-        if is_rounded and not (written(whole.node).startswith("len(") and "index" in scene.message):
+        if is_rounded and "index" not in scene.message and not _counts_windows(link):
             why = f"On the way here, {link} rounds down: {whole.value} is not a multiple of {part.value}."
             return why, f"make {whole} a multiple of {part.value}, by resizing, padding or another setting."
     return None
+
+
+def _counts_windows(division: Link) -> bool:
+    """`(size - kernel) // stride + 1` rounds as a convolution does."""
+    return bool(re.fullmatch(r"\(.* - .*\) // \S+ \+ 1", written(parent_of(division.node))))

@@ -9,7 +9,7 @@ from itertools import combinations, pairwise
 
 from torch import nn
 
-from tensorlab.diagnose.causes import slips
+from tensorlab.diagnose.causes import detours, habits, slips
 from tensorlab.diagnose.causes.sizes import left_at_its_default
 from tensorlab.diagnose.causes.upstream import ABOUT_SHAPES, caption, turned
 from tensorlab.diagnose.causes.wording import Reading
@@ -26,21 +26,27 @@ from tensorlab.introspect.source import definition_of, names_in, written
 _MOST_ARGUMENTS = 4
 # That a shape fits is weak evidence, and none where sizes broadcast or only the last one counts.
 _REFUSE_A_WHOLE_SHAPE = ABOUT_SHAPES - {"broadcast-mismatch", "matmul-shape", "index-out-of-range"}
+_OF_A_RAW_SAMPLE = {"layer-input", "dtype-mismatch", "data-loading", "not-a-tensor", "cat-stack"}
 _REARRANGING = {"T", "mT", "t", "transpose", "permute", "view", "reshape", "flatten", "squeeze", "unsqueeze"}
 
 
 def with_suspect(finding: Finding, scene: Scene) -> Finding:
     """Put first the one earlier step that there is evidence against."""
-    about_shapes = finding.family in (*ABOUT_SHAPES, "einsum-einops", "inplace-broadcast") or finding.quotes_a_refusal
+    about_shapes = (
+        finding.family in (*ABOUT_SHAPES, "einsum-einops", "inplace-broadcast", "non-scalar-backward")
+        or finding.quotes_a_refusal
+    )
     about_a_cast = finding.family in ("dtype-mismatch", "device-mismatch")
     if found := _loss_swapped(scene) or slips.arguments_exchanged(scene):
         return replace(finding, cause=(found[0], *finding.cause), fix=found[1], code=None)
-    likely = _SUSPECTS if about_shapes else [slips.result_dropped] * about_a_cast
+    likely = _SUSPECTS if about_shapes else [detours.result_dropped] * about_a_cast
     readings = (suspect(scene) for suspect in likely)
     if found := next(filter(None, readings), None) or left_at_its_default(finding, scene):
         said = any(code in finding.fix for code in re.findall(r"`\w+\(-?\d\)`", found[1]))
         fix = finding.fix if said else f"{found[1]} If that is not it: {finding.fix}"
         return replace(finding, cause=(found[0], *finding.cause), fix=fix, code=None)
+    if finding.family in _OF_A_RAW_SAMPLE and (found := detours.transform_skipped(scene)):
+        return replace(finding, cause=(*finding.cause, found[0]), fix=f"{found[1]} Otherwise {finding.fix}", code=None)
     if finding.code or finding.family not in _REFUSE_A_WHOLE_SHAPE:
         return finding
     return replace(finding, fix=finding.fix + _spare_step(scene))
@@ -114,7 +120,10 @@ def _without_a_batch(scene: Scene) -> Reading | None:
     if any(re.search(r"unsqueeze\(|\[(:, )?None", written(link.node)) for link in scene.behind()):
         return None  # the model adds a dimension itself
     why = f"{scene.model} was given shape {x.shape}: one picture, with no batch dimension."
-    return why, "give the model's input a batch dimension with `unsqueeze(0)`."
+    fix, flat = "give the model's input a batch dimension with `unsqueeze(0)`.", scene.arg(0)
+    if scene.layer_is(nn.Linear) and flat and flat.ndim == 2 and flat.tensor.numel() != scene.options["in_features"]:
+        fix += f" Then build {scene.layer} for the {flat.tensor.numel()} features that one picture gives."
+    return why, fix
 
 
 def _forward_swapped(scene: Scene) -> Reading | None:
@@ -149,15 +158,27 @@ def _only_rearranges(stage: Stage) -> bool:
 
 
 _SUSPECTS = (
-    slips.result_dropped,
+    detours.result_dropped,
+    detours.result_overwritten,
+    detours.step_skipped,
+    detours.result_unused,
+    habits.batch_given_twice,
+    habits.run_on_its_own_output,
     slips.left_from_before,
     slips.layers_chained,
     _batch_squeezed,
     slips.squeezed_on_the_way,
     slips.short_slice,
+    slips.paired_with_every,
+    slips.indexed_as_a_tuple,
+    slips.unpacked_short,
     _without_a_batch,
     _rows_refolded,
+    habits.batch_size_fixed,
     _idle_squeeze,
     _forward_swapped,
+    habits.state_of_several_layers,
+    habits.items_filtered,
+    habits.in_stereo,
     slips.rounded_down,
 )

@@ -5,10 +5,12 @@ from dataclasses import replace
 from typing import Any
 
 from torch import nn
+from torch.nn.utils.rnn import pack_padded_sequence, pack_sequence
 from torch.utils.data import DataLoader
 
 from tensorlab.diagnose.causes.descriptions import describe
 from tensorlab.diagnose.causes.origins import is_about_tensors, is_beside_tensors, loops_over_a_loader
+from tensorlab.diagnose.causes.whence import making_of, whence
 from tensorlab.diagnose.causes.wording import Reading
 from tensorlab.diagnose.evidence.lineage import Link, Place
 from tensorlab.diagnose.evidence.operand import Operand
@@ -25,7 +27,12 @@ def not_unpacked(scene: Scene) -> Finding | None:
     if scene.name != "iter":
         return None
     x = scene.arg(0)
-    if told := _by_its_source(scene, x) or _by_its_value(scene, x) or _by_its_callee(scene, x):
+    if (
+        told := _by_its_source(scene, x)
+        or _by_its_value(scene, x)
+        or _by_its_callee(scene, x)
+        or _by_its_count(scene, x)
+    ):
         headline, why, fix = told
         return Finding("not-a-tensor", "combining", headline, (why,), fix)
     return None
@@ -92,6 +99,23 @@ def _by_its_callee(scene: Scene, x: Operand) -> tuple[str, str, str] | None:
         fix = "look at what its `forward` returns, and write one name for each value."
         return f"{x} does not return as many values as this line has names.", why, fix
     return None
+
+
+def _by_its_count(scene: Scene, x: Operand) -> tuple[str, str, str] | None:
+    made = making_of(scene, x)
+    if made and made.callee in (pack_padded_sequence, pack_sequence):
+        return "A packed sequence has four fields.", "", "for its steps as rows, take its `.data`."
+    if not x.node or "values to unpack" not in scene.message or not is_beside_tensors(scene):
+        return None
+    why, fix = whence(scene, x), "write one name for each value that it gives, or mend the step that makes it."
+    if is_a(x.value, dict):
+        why, fix = "Unpacking a dict gives its keys.", "pick its entries by name."
+    elif step_name(x.node) in ("nonzero", "where"):
+        why, fix = (
+            "It gives a tensor for each dimension.",
+            f"{_ONE_EACH} If one is missing, look for a bare `squeeze()`.",
+        )
+    return f"{x} gives {'more' if 'too many' in scene.message else 'fewer'} values than this line takes.", why, fix
 
 
 def _returned_tuple(scene: Scene, x: Operand, *picks: Place) -> Link | None:

@@ -9,10 +9,12 @@ from itertools import pairwise
 from torch import nn
 
 from tensorlab.diagnose.causes import pictures
+from tensorlab.diagnose.evidence.fitting import modules_in_sight
 from tensorlab.diagnose.evidence.operand import Operand, Size
 from tensorlab.diagnose.evidence.scene import Scene
 from tensorlab.diagnose.evidence.sources import Source, source_of
-from tensorlab.diagnose.evidence.stages import Stage, step_name
+from tensorlab.diagnose.evidence.stages import SET_A_SIZE, Stage, step_name
+from tensorlab.diagnose.evidence.stand_ins import is_a
 from tensorlab.diagnose.evidence.trails import trail_to
 from tensorlab.diagnose.explanation import Finding
 from tensorlab.figures.text import shorten
@@ -49,6 +51,32 @@ def resize_before(scene: Scene, size: Size, wanted: int) -> str:
     if source and source.is_resampled:
         return "give the model input of the size that it was made for, by resizing, cutting or padding"
     return f"make the step before it give {wanted}"
+
+
+def past_another_layer(scene: Scene, size: Size, wanted: int) -> tuple[str, str] | None:
+    """Find a model's last layer that turned `wanted` into this size, or a layer that would turn it into `wanted`."""
+    if (source := source_of(scene, size)) is None or scene.layer is None:
+        return None
+    if source.is_a_layers and _features_of(source.step) == (wanted, size.length):
+        parts = (list(nn.Module.modules(one)) for one in modules_in_sight(scene))
+        apart = (part for part in parts if len(part) > 3 and all(one is not scene.layer.value for one in part))
+        if any([one for one in part if is_a(one, SET_A_SIZE)][-1:] == [source.step] for part in apart):
+            why = f"{named(source)} ends its model, and the features that go into it are {wanted} wide."
+            return why, "if you mean those, take them before that layer, or replace it with `nn.Identity()`."
+    return layer_not_used(source, wanted)
+
+
+def layer_not_used(source: Source, wanted: int) -> tuple[str, str] | None:
+    layers = (one for one in modules_in_sight(source.scene) if _features_of(one) == (source.length, wanted))
+    unused = (one for one in layers if source.route and all(one is not stage.step for stage in source.route))
+    if (bridge := next(unused, None)) is None:
+        return None
+    why = f"`{caption(source.scene, bridge)}` turns {source.length} features into {wanted}, and is not on the way here."
+    return why, "if it should be, apply it first."
+
+
+def _features_of(layer: object) -> tuple[int, int] | None:
+    return (layer.in_features, layer.out_features) if type(layer) is nn.Linear else None
 
 
 def named(source: Source) -> str:
@@ -112,6 +140,13 @@ def _keep_the_rows(before: tuple[int, ...], stage: Stage) -> str:
     if isinstance(stage.step, ast.Subscript) and stage.shape == before[1:]:
         return "that index picks one sample. To pick one position of every sample, put `:` first, as in `[:, -1]`."
     return "if dimension 0 was the batch, mend that step, such as its `dim`, so that the batch stays there."
+
+
+def before_flattening(scene: Scene, a: Operand, b: Operand) -> str:
+    ends = [trail_to(scene, x)[-2:] for x in (a, b)]
+    if not all(len(end) == 2 and step_name(end[1].step) in ("view", "reshape", "flatten") for end in ends):
+        return ""
+    return f"Before they are flattened, they are {ends[0][0].shape} and {ends[1][0].shape}."
 
 
 def turned(scene: Scene, before: Stage, stage: Stage) -> str:

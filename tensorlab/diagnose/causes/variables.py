@@ -91,13 +91,19 @@ def _unknown(use: Link, name: str) -> Reading:
     near = [one for one in models if not type(held[one]).__name__.endswith("Loss")]
     near = get_close_matches(name, near or list(held), 2) or near
     near = [f"self.{name}"] if name in attributes_of(use.run.owner) or name in vars(type(use.run.owner)) else near
+    functions = (one for one in ast.walk(module_of(use.node)) if isinstance(one, ast.FunctionDef))
+    if (
+        not models
+        and near != [f"self.{name}"]
+        and (owner := next((one.name for one in functions if targets_in(one, name)), None))
+    ):
+        fix = "if that is the one you mean, return it or pass it on. Otherwise define this one first."
+        return f"`{owner}` has a variable of that name, which no other code can see.", fix
     if near:
         why = f"You have {listed([f'`{one}`' for one in near], most=3)}."
         return why, "use the name that you meant, or define this one first."
-    functions = (one for one in ast.walk(module_of(use.node)) if isinstance(one, ast.FunctionDef))
-    if owner := next((one.name for one in functions if targets_in(one, name)), None):
-        fix = "if that is the one you mean, return it or pass it on. Otherwise define this one first."
-        return f"`{owner}` has a variable of that name, which no other code can see.", fix
+    if below:
+        return "It is set only in another branch.", "use the variable that this branch sets, or set this one in both."
     return "", "define or import it first. After a restart, the cells above must be run again."
 
 

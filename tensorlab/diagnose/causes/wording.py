@@ -12,6 +12,14 @@ COPY_ALIKE = (
     "both are for the same data. Leave out, or slice, a layer whose size has changed."
 )
 HOOK_A_MAP = "for a map with height and width, hook a convolutional layer, or reshape the tokens."
+ROUNDED_BY_STRIDES = (
+    "A stride rounds a size that it does not divide, and an unpadded convolution crops it.",
+    "use inputs of a size that all the strides together divide, mend the padding, or resize or crop one.",
+)
+SAME_POSITIONS = (
+    "give both the same positions before they are flattened: cut or pad one to the other's length, or resize a mask. "
+    "A shift by one token must shorten both."
+)
 OTHER_BATCH = (
     "They differ only in dimension 0, which is usually the batch. The last batch is often smaller.",
     "see that both have one row for each sample of the same batch, and read its size from it, not from a fixed number.",

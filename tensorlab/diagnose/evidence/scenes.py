@@ -12,7 +12,7 @@ from tensorlab.diagnose.evidence.frames import StoppedFrame
 from tensorlab.diagnose.evidence.operand import Operand
 from tensorlab.diagnose.evidence.scene import Scene
 from tensorlab.diagnose.evidence.stand_ins import is_a
-from tensorlab.introspect.nested import step_into, walk
+from tensorlab.introspect.nested import layers_in, walk
 from tensorlab.introspect.source import written
 from tensorlab.introspect.variables import locals_of, name_of
 
@@ -114,8 +114,10 @@ def _in_layer(asked: Scene, inside: list[StoppedFrame]) -> Scene | None:
         asked = replace(asked, args=asked.args[1:])
     by_name = next(locals_of(frame.frame) for frame in inside if _module_of(frame) is root.value).get("kwargs")
     keywords = [Operand(key, value) for key, value in by_name.items()] if type(by_name) is dict else []
+    if isinstance(step, ast.Call) and any(one.arg is None for one in step.keywords):  # a `**` that could not be read
+        asked = replace(asked, kwargs={one.label: one for one in keywords if one} | asked.kwargs)
     asked = replace(_filled(asked, root_inputs, keywords), callee=root)
-    path = next((path for path, module in walk(root.value, inside=_layers_in) if module is layer.value), None)
+    path = next((path for path, module in walk(root.value, inside=layers_in) if module is layer.value), None)
     named = [operand for operand in (*asked.args, *asked.operands) if operand.known]
     roles = ["the input", "the target" if kind.endswith("Loss") else "the second input", "the third input"]
     args = [_as_known(Operand(value=x.value, role=role), named) for role, x in zip(roles, inputs, strict=False)]
@@ -127,10 +129,6 @@ def _in_layer(asked: Scene, inside: list[StoppedFrame]) -> Scene | None:
         layer=Operand(kind if path is None else root.label + path, layer.value),
         asked=asked,
     )
-
-
-def _layers_in(module: nn.Module) -> Iterator[tuple[str, nn.Module]]:
-    return ((step_into(module, name), layer) for name, layer in nn.Module.named_children(module))
 
 
 def _as_known(operand: Operand, named: list[Operand]) -> Operand:

@@ -31,6 +31,7 @@ from tensorlab.diagnose.evidence.stand_ins import (
     work_out,
 )
 from tensorlab.introspect.operations import parse
+from tensorlab.introspect.source import parent_of
 from tensorlab.introspect.variables import locals_of
 
 _ATTRIBUTES = "shape size ndim dtype device T mT H mH data grad real imag requires_grad".split()  # noqa: SIM905
@@ -119,6 +120,8 @@ class Reader:
                 return tuple(self._values(parts))
             case ast.List(parts):
                 return self._values(parts)
+            case ast.Dict(keys, parts) if _is_a_lookup_table(node):
+                return dict(zip(map(value, keys), map(value, parts), strict=True))
             case ast.ListComp(element, [loop]) if not loop.ifs:
                 return self._each(element, loop)
             case ast.BoolOp(symbol, parts):
@@ -254,6 +257,11 @@ class Reader:
         return StandIn(moved.tensor, device) if is_a(moved, StandIn) else UNKNOWN
 
 
+def _is_a_lookup_table(table: ast.Dict) -> bool:
+    """One that has a name may have changed since it was written."""
+    return isinstance(parent_of(table), ast.Subscript) and all(isinstance(key, ast.Constant) for key in table.keys)
+
+
 def _is_arithmetic(function: Any) -> bool:
     return any(function is one for one in (int, float, min, max, abs, round, math.sqrt, math.ceil, math.floor))
 
@@ -268,7 +276,12 @@ def _name_of(function: Any) -> str:
 @cache
 def _torch_functions() -> dict[int, str]:
     listed = torch.overrides.get_overridable_functions()
-    functions = [*listed[torch], *listed[torch.functional], *listed[nn.functional], torch.from_numpy]
+    functions = [
+        *listed[torch],
+        *listed[torch.functional],
+        *listed[nn.functional],
+        torch.from_numpy,
+    ]
     return {id(one): one.__name__ for one in (*functions, *(getattr(torch, name) for name in _FACTORIES))}
 
 
