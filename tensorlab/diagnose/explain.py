@@ -33,6 +33,7 @@ from tensorlab.diagnose.causes import (
     kinds,
     layers,
     library,
+    library_checks,
     loading,
     lookups,
     losses,
@@ -91,7 +92,7 @@ _CAUSES: tuple[tuple[str, Cause], ...] = (
 _LAST_RESORT: tuple[tuple[Any, Cause], ...] = (
     (Exception, checks.failed_check),
     *refusals.LAST_RESORT,
-    (ValueError, library.refused_by_library),
+    ((ValueError, IndexError), library_checks.refused_by_library),
     (ZeroDivisionError, checks.divisor_is_zero),
 )
 _DEEPEST_CHAIN = 5

@@ -127,7 +127,13 @@ def _marked_labels(kind: str, low: int, high: int, size: int | None) -> Reading 
     if low < 0:
         why = "A negative index does not count from the end here. Values such as -1 and -100 usually mark padding."
         if kind == "class":
-            return why, "if they mark padding, use the loss's `ignore_index`. Real classes must count from 0."
+            return (
+                why,
+                (
+                    "if they mark padding, use the loss's `ignore_index`. Real classes must count from 0, "
+                    "so mend or drop a sample that has none."
+                ),
+            )
         return why, "for padding, `clamp(min=0)` the index, and mask those results out. Shift offsets to start at 0."
     if kind == "class" and size and 20 * size < high < 255:
         why = "Either there are many more classes than scores, or the labels are a mask's grey values or raw ids."
@@ -182,7 +188,7 @@ def _too_few(name: str, kind: str, low: int, high: int, size: int | None) -> Rea
         )
     if kind == "row":
         why = "The table has fewer rows than these ids need."
-        fix = "see that the ids are meant for this table, and are numbered from 0 with no gaps. "
+        fix = "see that the ids are meant for this table, and are numbered as in training, from 0 with no gaps. "
         return why, f"{fix}If they are, {grow[kind]}. If they are positions, shorten the input."
     if kind == "class":
         why = "The labels go higher than the number of scores for each sample."

@@ -8,9 +8,11 @@ from tensorlab.diagnose.causes.media import in_another_order, or_else, other_cha
 from tensorlab.diagnose.causes.misalignments import misaligned
 from tensorlab.diagnose.causes.origins import Reduction, is_a_picture, is_beside_tensors, reduction_behind
 from tensorlab.diagnose.causes.products import wrong_product
+from tensorlab.diagnose.causes.upstream import named
 from tensorlab.diagnose.causes.wording import COPY_ALIKE, EQUALISE, Advice, Reading
 from tensorlab.diagnose.evidence.operand import Operand, Size
 from tensorlab.diagnose.evidence.scene import Scene
+from tensorlab.diagnose.evidence.sources import source_of
 from tensorlab.diagnose.explanation import Finding
 from tensorlab.diagnose.mending import edited, mend, with_keyword
 from tensorlab.facts.broadcasting import broadcast_shape, clashes
@@ -126,6 +128,8 @@ def cannot_grow(scene: Scene) -> Finding:
         f"if you want a result of shape {needed}, use the out-of-place form, which makes a new tensor. If not, "
         f"`squeeze`, `reshape` or reduce the other operand to fit {held}" + ("." if held else ", with `sum` or `mean`.")
     )
+    if other and other.shape[-2:] == held[:-3:-1] != held[-2:]:
+        fix = f"{other} has its rows and columns the other way round, so transpose it, or exchange its slices."
     if len(held) > 2 and (held[-3], needed[-3]) == (1, 3) and held[-2:] == needed[-2:]:
         fix = f"one channel meets three. Give {target} three, as by loading a picture in colour, or the other operand "
         fix += "one: normalise a grey picture with one mean and one deviation. A mask of labels is not normalised."
@@ -183,7 +187,13 @@ def _room_for(scene: Scene, room: tuple[int, ...], given: tuple[int, ...]) -> Re
     if spare := [dim for dim, size in enumerate(given) if size > 1 and (*given[:dim], *given[dim + 1 :]) == room]:
         why = f"The value has a dimension more, of size {given[spare[0]]}."
         return why, "take that out, by an index or a `mean`, or make the tensor with room for it."
+    if value := scene.arg(2):
+        source = source_of(scene, Size.of(value, -1)) if value.ndim and room[-1:] != given[-1:] else None
+        if source and source.is_a_layers and room:
+            return "", f"build {named(source)} to give {room[-1]}, or make the tensor with its sizes."
     differing = [dim for dim in range(len(room)) if len(room) == len(given) and room[dim] != given[dim]]
+    if len(differing) == 1 and (room[differing[0]], given[differing[0]]) == (1, 3):
+        return "", f"if the 3 are colours, make {target} with three channels. Otherwise {fix}"
     return or_else(other_channels(given, differing[0], room[differing[0]]) if len(differing) == 1 else None, fix)
 
 

@@ -121,7 +121,9 @@ def _difference(own: dict[str, Any], saved: Mapping[str, Any], message: str) -> 
         f"`{name}` is {tuple(saved[name].shape)} in the file and {tuple(own[name].shape)} here." for name in resized[:2]
     ]
     facts += [f"The file lacks {_some(missing)}."] * bool(missing) + [f"The model lacks {_some(extra)}."] * bool(extra)
-    if not shared:
+    if any(name.endswith(("zero_point", "_packed_params")) for name in extra):
+        why, fix = "These weights are quantised.", "prepare and convert this model in the same way before loading them."
+    elif not shared:
         why, fix = "No name matches, so these may be another model's weights.", _RIGHT_FILE
     elif resized:
         why, fix = _resized(own, saved, resized)
@@ -179,19 +181,28 @@ def _resized(own: dict[str, Any], saved: Mapping[str, Any], resized: list[str]) 
     in_outputs = any(own[name].ndim > 1 and own[name].shape[1:] == saved[name].shape[1:] for name in resized)
     is_last = all([name.rpartition(".")[0]] == last for name in resized)
     if in_outputs and (is_last or all(re.search("class|cls|head", name) for name in resized)):
-        fix = "to use it as it was trained, build it with the same classes, alphabet or other setting for its outputs. "
+        fix = (
+            "see that this is the right file. To use it as it was trained, build it with the same classes, "
+            "alphabet or other setting for its outputs. "
+        )
         fix += "To train it on new classes, load it with the saved size, and then replace that layer."
         return "Only the last layer differs in size, as when the number of classes has changed." * is_last, fix
     if all("pos" in name for name in resized):
         fix = "To use another size of picture, `interpolate` the saved positions to it before loading."
         return "", f"{_AS_SAVED} {fix}"
-    if any(re.search("emb|wte", name) and own[name].shape[1:] == saved[name].shape[1:] for name in resized):
+    if any(_is_a_table(name, own) and own[name].shape[1:] == saved[name].shape[1:] for name in resized):
         fix = (
             "A vocabulary must be the saved one too. To extend it, copy the saved rows into the larger table. "
             "For a new one, leave that entry out, with `strict=False`."
         )
         return "", f"{_RIGHT_FILE} {fix}"
     return "", f"{_RIGHT_FILE} To change a size, load first, and then replace that layer."
+
+
+def _is_a_table(name: str, own: dict[str, Any]) -> bool:
+    """An embedding has a weight and no bias."""
+    is_alone = name.endswith("weight") and own[name].ndim == 2 and f"{name.removesuffix('weight')}bias" not in own
+    return is_alone or bool(re.search("emb|wte", name))
 
 
 def _some(names: list[str]) -> str:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from tensorlab.diagnose.evidence.operand import Operand
 from tensorlab.diagnose.evidence.scene import Scene
 
-POSITION_TABLES = (".wpe", ".position_embeddings")
+POSITION_TABLES = (".wpe", ".position_embeddings", ".embed_positions")
 _BY_NAME = "pass the arguments by name: `labels=`."
 
 
@@ -28,6 +28,8 @@ def against_config(asked: Scene, *, beyond_a_limit: bool = False) -> Breach | No
         return None
     checks = (_rank, _length, _tokens, _token_types, _mask, _classes, _labels_for_each_token)
     found = list(filter(None, (check(asked, ids) for check in checks)))
+    if (written := asked.kwargs.get("decoder_input_ids")) and (breach := _tokens(asked, written)):
+        found.append(breach)
     limits = [one for one in found if one.family == "index-out-of-range"]
     return next(iter(limits or found if beyond_a_limit else found), None)
 
@@ -65,7 +67,7 @@ def _length(asked: Scene, ids: Operand) -> Breach | None:
     if not longest or any(re.search("rotary|rel(ative)?_", path) for path in parts):
         return None
     padding = next(
-        (vars(one).get("padding_idx") for path, one in parts.items() if path.endswith(POSITION_TABLES)), None
+        (vars(one).get("padding_idx") for path, one in parts.items() if path.endswith(".position_embeddings")), None
     )
     unused = 0 if padding is None else padding + 1  # RoBERTa counts from after that row
     if ids.shape[-1] + unused <= longest:
@@ -86,7 +88,10 @@ def _tokens(asked: Scene, ids: Operand) -> Breach | None:
             fix = "draw made-up ids below `config.vocab_size`."
         return Breach("index-out-of-range", headline, fix)
     if ids.readable and ids.tensor.min() < 0:
-        fix = "see that these are the tokenizer's ids. Only labels may hold -100, so put the padding id in its place."
+        fix = (
+            "see that these are the tokenizer's ids. Only labels may hold -100, so mask a `clone()` of them, "
+            "or put the padding id in its place."
+        )
         return Breach(
             "index-out-of-range", f"{ids} holds {int(ids.tensor.min())}, and no token has a negative id.", fix
         )

@@ -96,7 +96,15 @@ def _equal_counts(scene: Scene, part: ast.AST) -> str:
         return "the sizes are the same, in another order, so `permute` or `transpose` the one that lies the other way."
     if is_sequence(one.value) and is_sequence(other.value) and (fix := _of_two_shapes(scene, one.value, other.value)):
         return fix
+    if all(re.search(r"\.(ndim|dim\(\))$", x.label) for x in (one, other)):
+        return "give the one with fewer the dimension that it lacks, with `unsqueeze` or `keepdim=True`."
+    if "missing_keys" in one.label:
+        return (
+            "the other names were not found in what was loaded, so compare its keys, and any prefix, with the model's."
+        )
     if all(x.label.startswith("len(") for x in (one, other)):
+        if any(scene.line.read(node) for x in (one, other) for node in getattr(x.node, "args", ())[:1]):
+            return f"the `len` of a tensor is its first size. If a list of tensors is meant, pass one. Otherwise {_ANY}"
         return "make both from the same items. Where a step splits or drops an item of one, do the same to the other."
     return ""
 
@@ -107,7 +115,11 @@ def _of_two_shapes(scene: Scene, one: Sequence[int], other: Sequence[int]) -> st
         return "a bare `squeeze()` removes a batch of one too, so name the dimension, as in `squeeze(-1)`."
     if any("one_hot(" in step for step in steps):
         return f"if the labels were one-hot already, take their `argmax` first. Otherwise {_ANY}"
-    return reading[1] if (reading := weights_of_two_models(scene)) else ""
+    if reading := weights_of_two_models(scene):
+        return reading[1]
+    if len(one) == len(other) > 3 and one[:2] == other[:2]:
+        return "they differ in height or width, so resize one to the other, or mend the strides or the scale."
+    return ""
 
 
 _READINGS = (_a_multiple, _a_rank, _a_limit, _a_choice, _equal_counts)

@@ -20,6 +20,7 @@ from tensorlab.diagnose.evidence.scene import Scene
 from tensorlab.diagnose.evidence.stages import step_name
 from tensorlab.diagnose.evidence.stand_ins import function_behind, is_a, is_tensor, package_of
 from tensorlab.figures.text import listed, plural, shorten
+from tensorlab.introspect.bindings import parameters_of
 from tensorlab.introspect.nested import stored_in
 from tensorlab.introspect.source import definition_of, parent_of, written
 
@@ -259,6 +260,12 @@ def _of_none(scene: Scene, x: Operand, made: Link | None) -> Reading | None:
     if is_from_a_hook(scene) and "grad" in x.label:
         why = "A backward hook gets no gradient for what does not require one, and does not run before `backward`."
         return why, "call `requires_grad_()` on the input, and `backward` before this line."
+    default = parameters_of(scene.line.scope).get(x.label)
+    if (made is None or made.node is x.node) and isinstance(default, ast.Constant) and default.value is None:
+        return "That is its default.", f"pass `{x.label}`, or switch off the step that needs it."
+    if any(step_name(link.node) == "char_to_token" for link in scene.behind(x)):
+        why = "`char_to_token` gives `None` for a space, or for text that was cut off."
+        return why, "ask for an answer's last character, and give one that was cut off a position to ignore."
     if made and made.is_default:
         return "", f"pass `{made.name}` there, or skip this step when it is `None`."
     if made and (silent := _never_returns(made.callee)):

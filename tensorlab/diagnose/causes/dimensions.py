@@ -104,6 +104,15 @@ def shape_misread(scene: Scene) -> Finding | None:
     if type(owner := scene.owner_of(size).value) is np.ndarray and scene.name == "iter" and is_beside_tensors(scene):
         headline = f"{size} is {owner.shape}, and this line has names for {plural(scene.numbers[0], 'size')}."
         return _of_an_array(scene, scene.owner_of(size), headline, scene.numbers[0])
+    if (
+        type(owner) is np.ndarray
+        and scene.name == "getitem"
+        and size.label.endswith("shape")
+        and is_beside_tensors(scene)
+    ):
+        headline = f"{scene.owner_of(size)} is a NumPy array of shape {owner.shape}, and this line expects more axes."
+        fix = "if the code is written for a batch, make it a tensor with its channels first, and `unsqueeze(0)` it."
+        return Finding("dim-out-of-range", "views", headline, (), f"{fix} Otherwise read a size that it has.")
     if type(size.value) is not torch.Size or scene.name not in ("getitem", "iter"):
         return None
     headline = f"{size} is {tuple(size.value)}: the tensor has {plural(len(size.value), 'dimension')}."

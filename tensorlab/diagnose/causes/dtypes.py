@@ -142,6 +142,8 @@ def needs_floats(scene: Scene) -> Finding:
     if scene.in_loss and x is scene.arg(0) and dtype != "uint8":
         fix = "pass the model's raw output first and the labels second. Do not take its `argmax` before the loss."
         fix = "leave that cast out: it is the labels that need `.long()`." if step_name(x.node) == "long" else fix
+    if scene.asked and "num_labels" in vars(scene.asked.callee.value) and "mse" in scene.message:
+        fix = "with one label the model predicts a quantity, so pass floats. For classes, set `num_labels`."
     if scene.name in ("rand", "randn"):
         fix = "it draws only floats. For whole numbers use `torch.randint`."
     elif gradients and scene.name == "tensor":

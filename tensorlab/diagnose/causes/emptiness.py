@@ -21,7 +21,7 @@ from tensorlab.diagnose.evidence.sources import source_of
 from tensorlab.diagnose.evidence.stages import step_name
 from tensorlab.diagnose.evidence.stand_ins import UNKNOWN, held, is_a
 from tensorlab.diagnose.explanation import Finding
-from tensorlab.introspect.bindings import scope_of, targets_in
+from tensorlab.introspect.bindings import loops_around, scope_of, targets_in
 from tensorlab.introspect.source import outwards, parent_of, written
 
 _MAY_BE_EMPTY = "If it can rightly be empty, leave such samples out, or handle that case first."
@@ -109,6 +109,8 @@ def _sliced_past_the_end(link: Link) -> Reading | None:
             return f"{link} stops at 0.", "mend the number or the setting that gives that 0."
         if 0 < size <= (part.start or 0):
             why = f"{link} starts at {part.start}, and {whole} ends at {size} there."
+            if loops_around(link.node):
+                return why, "stop the loop before that, as `range(0, len(data), size)` does."
             return why, f"give {whole} the columns, channels or positions that this slice is written for."
     return None
 

@@ -147,7 +147,13 @@ def _of_another_size(scene: Scene, x: Operand, wanted: int) -> Reading:
         why = "After a feature map is flattened, that number depends on the size of the input."
         is_a_clip = any(len(stage.shape) == 5 for stage in trail_to(scene, x))
         how = "resize it, or cut a video into clips" if is_a_clip else "resize pictures"
-        return why, f"give the model input of the size that it was made for ({how}), or {rebuild}."
+        return (
+            why,
+            (
+                f"give the model input of the size that it was made for ({how}), or {rebuild}. If both are right, "
+                "check the kernels, strides and padding before it."
+            ),
+        )
     either, source = f"{rebuild}, or {resize_before(scene, Size.of(x, -1), wanted)}.", source_of(scene, Size.of(x, -1))
     if source and is_a(source.step, nn.RNNBase) and 2 in (wanted / x.shape[-1], x.shape[-1] / wanted):
         why = "A recurrent layer gives twice its hidden size if it is `bidirectional`."

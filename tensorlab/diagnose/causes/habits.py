@@ -8,7 +8,7 @@ from itertools import pairwise
 from torch import nn
 
 from tensorlab.diagnose.causes.media import other_channels
-from tensorlab.diagnose.causes.wording import COPY_ALIKE, Reading
+from tensorlab.diagnose.causes.wording import COPY_ALIKE, EQUALISE, Reading
 from tensorlab.diagnose.evidence.batches import batch_size_of, loader_of
 from tensorlab.diagnose.evidence.lineage import Link, Place
 from tensorlab.diagnose.evidence.operand import Operand
@@ -18,6 +18,7 @@ from tensorlab.diagnose.evidence.stand_ins import is_a
 from tensorlab.diagnose.evidence.trails import trail_to
 from tensorlab.introspect.source import written
 
+_MOST_VIEWS = 4  # of each sample in a batch, as contrastive losses take
 _CLASH = r"must match the size|Sizes of tensors must match|[Tt]arget size \(|batch_size \("
 _TOO_MANY = r"too many values to unpack|Expected \dD \(unbatched\) or"
 
@@ -37,6 +38,18 @@ def short_batches(scene: Scene) -> Iterator[tuple[Link, int, int]]:
         x, loader = Operand(value=link.value), loader_of(link)
         if (full := batch_size_of(loader) if loader and x and x.ndim else None) and x.shape[0] < full:
             yield link, x.shape[0], full
+
+
+def short_batch(scene: Scene, lengths: set[int]) -> Reading | None:
+    """The lengths are those of this batch and of a full one, or the same multiple of each."""
+    for link, held, full in short_batches(scene):
+        if any(lengths == {n * held, n * full} for n in range(1, _MOST_VIEWS + 1)):
+            why = f"{link} is a short batch: it holds {held}, and the loader's `batch_size` is {full}."
+            fix = (
+                f"where a size is set to {full}, read it from the batch. Or skip the short one, with `drop_last=True`."
+            )
+            return f"{why} The last batch takes what is left.", fix
+    return None
 
 
 def batch_size_fixed(scene: Scene) -> Reading | None:
@@ -105,15 +118,19 @@ def frames_against_samples(scene: Scene, a: Operand, b: Operand) -> Reading | No
     links = scene.behind()
     layers = (part for link in links if is_a(link.value, nn.Module) for part in nn.Module.modules(link.value))
     is_upsampled = any(is_a(one, nn.ConvTranspose1d) for one in layers)
-    if a.ndim != 3 or a.shape[:-1] != b.shape[:-1] or not any(step_name(one.node) == "stft" for one in links):
+    is_sound = is_upsampled or any(step_name(one.node) == "stft" for one in links)
+    if a.ndim != 3 or a.shape[:-1] != b.shape[:-1] or not is_sound:
         return None
     fix = "give both the same sample rate and hop length."
     if is_upsampled:
-        fix = "make the generator's upsampling factors multiply to the hop length, and a segment a multiple of that."
-    return "A spectrogram has one frame for each hop along the signal.", fix
+        fix = (
+            "make the generator's upsampling factors multiply to the hop length, "
+            "and a segment a multiple of that. A few samples too many come from a kernel's `padding`."
+        )
+    return "", f"if this is sound, with one frame for each hop, {fix} Otherwise {EQUALISE}"
 
 
 def weights_of_two_models(scene: Scene, *_: Operand) -> Reading | None:
-    if not any(re.fullmatch("state_dict|named_parameters", step_name(one.node)) for one in scene.behind()):
+    if not any(re.fullmatch("state_dict|(named_)?parameters", step_name(one.node)) for one in scene.behind()):
         return None
     return "These come from models' weights, so a layer has another size in one than in the other.", COPY_ALIKE

@@ -79,7 +79,8 @@ def _unequal_sizes(scene: Scene, first: Operand, odd: Operand, unequal: list[int
         fix = "pad, crop or `interpolate` them to one size, or use an input whose size the pooling divides exactly. "
         return _ROUNDED, fix + "If one is made with fixed sizes, read them from the other's `shape`."
     if along == 1 and unequal and first.ndim > 3 and 0 not in unequal:
-        fix = "see that both come from the same scale, and that each convolution's `padding` keeps the size. Or pad, "
+        fix = "use an input of the size that the model was made for, which all its strides divide. If it is, see that "
+        fix += "both come from one scale, and that each convolution's `padding` keeps the size. Or pad, "
         return "", fix + "crop or `interpolate` them to one size."
     if len(unequal) > 1 and first.shape != odd.shape[::-1]:  # no other `dim` would do either
         fix = "Sequences or maps that rightly differ can be padded or resized. Transpose one that lies the other way."
@@ -154,7 +155,11 @@ def ranks_differ(scene: Scene) -> Finding:
     first = _part(scene, 0)
     odd = next((x for x in scene.arg(0, "tensors").items if first and x and x.ndim != first.ndim), Operand())
     code, why = None, ""
-    if odd and odd.shape == first.shape[1:] and not isinstance(scene.arg(0).node, ast.List | ast.Tuple):
+    if (
+        odd
+        and odd.shape in (first.shape[1:], first.shape[:-1])
+        and not isinstance(scene.arg(0).node, ast.List | ast.Tuple)
+    ):
         why = (
             "if the odd one is a last batch of one, a bare `squeeze()` has flattened it, so name its dimension. "
             "Otherwise "

@@ -1,6 +1,7 @@
 """An object of the wrong kind where a tensor or a model is needed, whichever way Python or PyTorch words it."""
 
 import ast
+import math
 import re
 
 import numpy as np
@@ -131,6 +132,8 @@ def setting_of_that_type(scene: Scene) -> Finding | None:
 def _one_for_several(scene: Scene, x: Operand) -> Reading:
     if scene.from_loader and scene.local("__getitem__", x.label) is x.value:
         return "A loader asks its dataset for one index at a time.", "return that one sample."
+    if math.isnan(x.value):
+        return "It is NaN, as an empty cell of a table is.", "drop such rows, or fill them with text."
     if scene.raised_in_torch:
         fix = "give every part's length or share." if "split" in scene.name else f"put it in a tuple: `({x.label},)`."
         return whence(scene, x), fix

@@ -4,7 +4,6 @@ import ast
 import re
 from dataclasses import replace
 from itertools import combinations
-from typing import Any
 
 import numpy as np
 from torch import nn
@@ -15,9 +14,10 @@ from tensorlab.diagnose.causes.media import as_loaded, or_else
 from tensorlab.diagnose.causes.upstream import ABOUT_SHAPES
 from tensorlab.diagnose.evidence.operand import Operand
 from tensorlab.diagnose.evidence.scene import Scene
+from tensorlab.diagnose.evidence.stages import step_name
 from tensorlab.diagnose.evidence.stand_ins import package_of
 from tensorlab.diagnose.explanation import Finding
-from tensorlab.figures.text import listed, shorten
+from tensorlab.figures.text import listed
 
 _INPUT_SIZES = ("num_frames", "image_size", "num_channels", "num_mel_bins", "max_length")
 
@@ -30,7 +30,7 @@ def in_users_terms(finding: Finding, scene: Scene) -> Finding:
     given = [x for x in asked.operands if x]
     if not given or finding.family not in ABOUT_SHAPES:
         return _beyond_positions(finding, scene)
-    shapes = _shapes_given(given)
+    shapes = shapes_given(given)
     if found := against_config(asked, beyond_a_limit=finding.family == "index-out-of-range"):
         family, headline, fix = found
         return Finding(family, "transformer", headline, (shapes,), fix)
@@ -67,60 +67,18 @@ def _unequal_lengths(scene: Scene, given: list[Operand]) -> tuple[Operand, Opera
     return next(((a, b) for a, b in pairs if a.shape[1] != b.shape[1] and scene.says(a.shape[1], b.shape[1])), None)
 
 
-def refused_by_library(scene: Scene) -> Finding | None:
-    """A `transformers` model has checked its arguments itself, and its message gives the limit."""
-    asked = scene.asked
-    if (
-        asked is None
-        or not scene.raised_in.startswith("transformers.")
-        or not (given := [x for x in asked.operands if x])
-    ):
-        return None
-    shapes = _shapes_given(given)
-    _, fix = or_else(as_loaded(given[0].shape), _to_its_limit(scene, config_of(asked.callee), given))
-    family, headline, fix = against_config(asked) or (
-        "wrong-arguments",
-        f"{asked.callee} refuses these arguments.",
-        fix,
-    )
-    return Finding(
-        family,
-        "transformer",
-        headline,
-        (f"It says: {shorten(scene.message, 400, keep_end=False).rstrip('.')}.", shapes),
-        fix,
-    )
-
-
-def _to_its_limit(scene: Scene, config: dict[str, Any], given: list[Operand]) -> str:
-    if "lags" in scene.message and type(context := config.get("context_length")) is int:
-        history = context + max(config["lags_sequence"])
-        return f"give it {history} past steps, which is `context_length` plus the largest of `lags_sequence`."
-    for x, limit in ((x, one) for x in given for one in scene.numbers if x.ndim and x.shape[-1] in scene.numbers):
-        if x.shape[-1] > limit and x.dtype == "int64":
-            return f"leave out or cut the samples for which {x} is longer than {limit}, special tokens included."
-        if x.shape[-1] != limit and x.ndim == 2 and "features" in scene.message:
-            return f"if {x} is the sound itself, pass it through the model's feature extractor first."
-        if x.shape[-1] != limit and x.ndim == 3:
-            return f"pad or cut {x} to {limit} in its last dimension, as the model's own processor does by default."
-    if named := [name for name in config if "_" in name and name in re.findall(r"\w+", scene.message)]:
-        return (
-            f"set `{named[0]}` in the model's `config` to suit your data, or prepare the data as it was for this model."
-        )
-    return "change how the input is prepared, such as how it is padded, cut or chosen."
-
-
 def not_ids(scene: Scene) -> Finding | None:
     x = scene.arg(1, "sequences", "token_ids")
-    if not scene.name.endswith("decode") or not scene.raised_in.startswith("transformers."):
+    if not scene.name.endswith("decode") or not re.match("transformers|tokenizers", package_of(scene.arg(0).value)):
         return None
+    x = scene.owner_of(Operand(node=getattr(x.node, "func", None))) if step_name(x.node) == "tolist" else x
     values = x.tensor if x.readable else x.value if type(x.value) is np.ndarray and x.value.size else None
     if values is not None and "float" in str(values.dtype):
         fix = "if they are a model's scores, take their `argmax` over the last dimension, or use `generate`."
         return Finding("dtype-mismatch", "transformer", f"A tokenizer decodes ids, and {x} holds floats.", (), fix)
     if values is not None and values.min() < 0:
         headline = f"{x} holds {int(values.min())}, and no token has a negative id."
-        fix = "put the tokenizer's `pad_token_id` in its place first."
+        fix = "put the tokenizer's `pad_token_id` in its place first, or leave those out."
         return Finding("index-out-of-range", "transformer", headline, ("Labels mark padding in that way.",), fix)
     return None
 
@@ -137,8 +95,8 @@ def whole_encoding(scene: Scene) -> Finding | None:
     return Finding("not-a-tensor", "transformer", headline, (), "pass it with `**`, or pass its `input_ids`.")
 
 
-def _shapes_given(given: list[Operand]) -> str:
-    return f"In this call, {listed(list(dict.fromkeys(x.shaped for x in given)), most=4)}."
+def shapes_given(given: list[Operand]) -> str:
+    return f"In this call, {listed(list(dict.fromkeys(x.shaped for x in given)), most=4)}." if given else ""
 
 
 def _beyond_positions(finding: Finding, scene: Scene) -> Finding:

@@ -1,6 +1,7 @@
 """A key or a position that a dict, a list or an array lacks, in code that works with tensors."""
 
 import ast
+import re
 from collections import UserDict
 from collections.abc import Iterable
 from itertools import islice
@@ -11,7 +12,7 @@ from torch.utils.data import DataLoader
 
 from tensorlab.diagnose.causes.checkpoints import without_the_entry
 from tensorlab.diagnose.causes.descriptions import ASKED_FOR
-from tensorlab.diagnose.causes.origins import is_a_picture, is_about_tensors, is_beside_tensors, is_from_a_hook
+from tensorlab.diagnose.causes.origins import is_a_picture, is_beside_tensors, is_from_a_hook
 from tensorlab.diagnose.causes.positions import past_the_end
 from tensorlab.diagnose.causes.whence import whence
 from tensorlab.diagnose.causes.wording import HOOK_A_MAP, Reading
@@ -37,7 +38,10 @@ def no_key(scene: Scene) -> Finding | None:
         why = (
             "A file holds only what was saved in it. A bare `state_dict` has just the weights, by their layers' names."
         )
-        fix = "look at the `keys()` of what is loaded. Pass a bare `state_dict` whole to the model's `load_state_dict`."
+        fix = (
+            "see that this is the right file, and look at its `keys()`. If it is, "
+            "pass a bare `state_dict` whole to the model's `load_state_dict`."
+        )
         return Finding("checkpoint", "training", f"The file has no entry `{shorten(scene.message)}`.", (why,), fix)
     if not is_a(table.value, dict):
         return None
@@ -166,8 +170,10 @@ def wrong_index(scene: Scene) -> Finding | None:
     x = scene.arg(0)
     if scene.name not in ("getitem", "setitem") or not x.known or not is_beside_tensors(scene):
         return None
-    if not scene.message.endswith("not float") and not is_about_tensors(scene):
-        return None
+    if type(x.value) is str and re.search(r"\.(pth?|ckpt|tar|bin|pkl)$", x.value):
+        return Finding(
+            "checkpoint", "training", f"{x} is the file's path, and not what it holds.", (), "`torch.load` it first."
+        )
     if type(x.value) is str:
         why = "Looping over a dict, such as a batch or a model's output, gives its keys and not its values."
         return Finding("lookup", "training", f"{x} is the text {shorten(repr(x.value))}.", (why,), "index the dict.")
@@ -185,6 +191,8 @@ def wrong_index(scene: Scene) -> Finding | None:
         return Finding(
             "lookup", "training", f"{x} is a whole batch.", (why,), "loop over the loader, and pass each batch."
         )
+    if not x.value:
+        fix = "where there is nothing, pass an empty array or tensor with the same columns, or skip this step."
     if "not str" in scene.message:
         fix = "take its parts by position, or unpack it. To use names, have the dataset or the model return a dict."
     return Finding("lookup", "indexing", headline, (f"It holds {plural(len(x.value), 'item')}.",), fix)

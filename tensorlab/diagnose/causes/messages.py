@@ -10,6 +10,7 @@ import numpy as np
 from tensorlab.diagnose.causes.origins import is_beside_tensors
 from tensorlab.diagnose.causes.whence import settings_in, spelt
 from tensorlab.diagnose.evidence.scene import Scene
+from tensorlab.diagnose.evidence.stand_ins import is_sequence
 from tensorlab.diagnose.explanation import Finding
 from tensorlab.figures.text import listed
 
@@ -23,7 +24,7 @@ def _told(family: str, entry: dict[str, str], scene: Scene) -> Finding:
     shapes = listed(list(dict.fromkeys(known)), most=4)
     facts = shapes and f"{shapes}."
     if entry.get("names_settings"):
-        given = (link for x in scene.operands for link in scene.chain(x)[:1])
+        given = (link for x in scene.args if not is_sequence(x.value) for link in scene.chain(x)[:1])
         settings = [one for link in given for one in settings_in(link)]
         facts += f" Its numbers come from {spelt(settings)}." if settings else ""
     return Finding(family, entry["lesson"], headline, (entry["cause"], facts), fix)

@@ -74,6 +74,8 @@ def _meant_of_a_module(scene: Scene, x: Operand, name: str) -> Reading | None:
     if test := _set_only_if(scene):
         fix = "mend that test or the settings that it reads, or use it only under the same test."
         return f"It is set only when {test}.", fix
+    if name == "generate" and package_of(x.value) == "transformers":
+        return "It has no head that predicts tokens.", "load it with `AutoModelForCausalLM` or `AutoModelForSeq2SeqLM`."
     instead = _OF_A_MODEL.get(name) if x.label != "self" or name == "device" else None
     wrapped = vars(x.value).get("_modules", {}).get("module")
     if not instead and wrapped is None and (inner := holders(x, name)):
@@ -148,6 +150,8 @@ def _elsewhere(x: Operand, name: str, public: dict[str, str]) -> Reading | None:
     owners = [
         what for what, kind in _OWNERS.items() if is_a(x.value, ModuleType | torch.Tensor) and hasattr(kind, name)
     ]
+    if owners and not homes and is_a(x.value, ModuleType) and not x.value.__name__.endswith(x.label):
+        return f"It is the package `{x.value.__name__}`.", f"pass or assign {listed(owners, 'or')} in its place."
     if owners and not homes:
         return f"It belongs to {listed(owners, 'or')}.", f"write `.{name}` after the name of yours."
     if homes and is_a(x.value, Subset):

@@ -167,7 +167,7 @@ def _slip(headline: str, why: str, fix: str) -> Finding:
 
 def numpys_method(scene: Scene) -> Finding | None:
     x = scene.owner_of(scene.callee)
-    if type(x.value) is not np.ndarray or scene.name not in ("view", "transpose") or not is_about_tensors(scene):
+    if type(x.value) is not np.ndarray or scene.name not in ("view", "transpose") or not is_beside_tensors(scene):
         return None
     if scene.name == "transpose" and len(scene.operands) != 2:
         return None  # a tensor's takes exactly two
@@ -180,7 +180,13 @@ def numpys_method(scene: Scene) -> Finding | None:
 
 CAUSES = (
     (r"after \*\*? must be an? (iterable|mapping), not \w+$", not_spread),
-    (r"^axes don't match array|^Type must be a sub-type of ndarray|^Cannot interpret .* as a data type", numpys_method),
+    (
+        (
+            r"^axes don't match array|^Type must be a sub-type of ndarray|^view\(\) takes from 0"
+            r"|^Cannot interpret .* as a data type"
+        ),
+        numpys_method,
+    ),
     (r"object is not callable", method_hidden),
     (r"object is not callable", not_callable),
     (r"method' (object )?is not (subscriptable|iterable|a container)|non-iterable \w*method", method_not_called),

@@ -3,7 +3,8 @@
 import re
 
 from tensorlab.diagnose.causes import pictures
-from tensorlab.diagnose.evidence.operand import Operand
+from tensorlab.diagnose.causes.provenance import equalise
+from tensorlab.diagnose.evidence.operand import Operand, Size
 from tensorlab.diagnose.evidence.scene import Scene
 from tensorlab.diagnose.explanation import Finding
 from tensorlab.figures.text import listed, plural
@@ -36,6 +37,7 @@ def _lengths(term: list[str], x: Operand) -> list[tuple[str, int]]:
 
 
 def einsum(scene: Scene) -> Finding:
+    sizes: tuple[Size, ...] = ()
     text = _text(scene)
     inputs = [x for x in scene.operands if type(x.value) is not str]
     terms = _terms(text, words=bool(text) and type(scene.arg(0).value) is not str)
@@ -61,14 +63,16 @@ def einsum(scene: Scene) -> Finding:
                 before, owner = seen.setdefault(axis, (length, x)) if length != 1 else (length, x)
                 if before != length:
                     headline = f"The subscript `{axis}` is {before} long in {owner} and {length} long in {x}."
+                    pairs = ((owner, before), (x, length))
+                    sizes = tuple(Size.of(one, one.shape.index(n)) for one, n in pairs if one.shape.count(n) == 1)
         rule = "A subscript that appears twice is one axis, so its sizes must match wherever it appears."
-        fix = "put the subscripts in the order of each tensor's dimensions, or mend the size that differs."
+        fix = f"put the subscripts in the order of each tensor's dimensions. If they are, {equalise(scene, *sizes)}"
     elif missing := scene.find(r"output subscript (\w) does not appear"):
         headline = f"The output has an axis that no input has{'' if ' ' in text else f': `{missing[0]}`'}."
     elif "operands were provided" in scene.message and text:
         headline = f"The equation has {plural(len(terms), 'term')} for {plural(len(inputs), 'operand')}."
     figure = pictures.pattern(text, inputs, {}) if known else None
-    return Finding("einsum-einops", "einops", headline, (*facts, rule), fix, figure=figure, specific=known)
+    return Finding("einsum-einops", "einops", headline, (*facts, rule), fix, figure=figure, specific=known, sizes=sizes)
 
 
 def einops(scene: Scene) -> Finding:

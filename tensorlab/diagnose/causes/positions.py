@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from torch import nn
 
+from tensorlab.diagnose.causes.habits import short_batches
 from tensorlab.diagnose.causes.whence import making_of, settings_in, spelt, whence
 from tensorlab.diagnose.causes.wording import Reading
 from tensorlab.diagnose.evidence.lineage import Link, Place
@@ -139,11 +140,13 @@ def _shifted(overrun: _Overrun) -> Reading | None:
 
 
 def _from_data(overrun: _Overrun) -> Reading:
-    scene, _, length, index, low, high = overrun
+    scene, whole, length, index, low, high = overrun
     made = making_of(scene, index)
     why = whence(scene, index, str(index)) if made and not re.match(r"(range|enumerate)\(", written(made.node)) else ""
     if low < high and not index:
         why = f"{index} holds values from {low} to {high}. {why}"
+    if any(batch.value is whole.value for batch, *_ in short_batches(scene)):
+        return f"{why} {whole} is a short batch.", "make the indices from its own length, or use `drop_last=True`."
     if high > 2 * length and 100 < high < 256 and low < high:
         why += " A picture's grey levels, or raw ids, go that high."
         return why, "map the values that occur to numbers from 0, as a mask's colours must be mapped to classes."

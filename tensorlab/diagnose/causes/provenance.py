@@ -4,7 +4,7 @@ import ast
 import re
 from itertools import pairwise
 
-from tensorlab.diagnose.causes.habits import short_batches
+from tensorlab.diagnose.causes.habits import short_batch
 from tensorlab.diagnose.causes.media import or_else
 from tensorlab.diagnose.causes.upstream import layer_not_used, named, turned
 from tensorlab.diagnose.causes.wording import EQUALISE, ROUNDED_BY_STRIDES, Reading
@@ -15,7 +15,6 @@ from tensorlab.diagnose.evidence.stages import step_name
 from tensorlab.figures.text import listed, plural
 from tensorlab.introspect.source import written
 
-_MOST_VIEWS = 4  # of each sample in a batch, as contrastive losses take
 _REDUCES = r"sum|mean|(arg|a)?(max|min)|norm|std|var"
 
 
@@ -24,7 +23,7 @@ def by_their_sources(scene: Scene, one: Size, other: Size) -> Reading | None:
     a, b = source_of(scene, one), source_of(scene, other)
     pairs = [(a, b), (b, a)] if a and b else []
     could_be_rows = not any(source and source.is_a_layers for source in (a, b))
-    if could_be_rows and (short := _short_batch(scene, {one.length, other.length})):
+    if could_be_rows and (short := short_batch(scene, {one.length, other.length})):
         return short
     return next(filter(None, (read(*pair) for read in _READINGS for pair in pairs)), None)
 
@@ -36,18 +35,6 @@ def equalise(scene: Scene, *sizes: Size) -> str:
         return EQUALISE
     ways = [f"the {size.length} at {place}" for place, size in places.items()]
     return f"see which size is not what you meant, and change it where it arises: {listed(ways, 'or')}."
-
-
-def _short_batch(scene: Scene, lengths: set[int]) -> Reading | None:
-    """The lengths are those of this batch and of a full one, or the same multiple of each."""
-    for link, held, full in short_batches(scene):
-        if any(lengths == {n * held, n * full} for n in range(1, _MOST_VIEWS + 1)):
-            why = f"{link} is a short batch: it holds {held}, and the loader's `batch_size` is {full}."
-            fix = (
-                f"where a size is set to {full}, read it from the batch. Or skip the short one, with `drop_last=True`."
-            )
-            return f"{why} The last batch takes what is left.", fix
-    return None
 
 
 def _both_set_by_layers(a: Source, b: Source) -> Reading | None:

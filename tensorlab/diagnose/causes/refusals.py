@@ -155,6 +155,11 @@ def _to_meet_the_demand(
         return f"{scalar} is a single number, so leave out the index or the `squeeze` that made it one."
     if "square" in scene.message and (second := scene.arg(1)) and second.ndim > 1 and len(set(second.shape[-2:])) == 1:
         return f"{second} is square, so see whether it should come first."
+    if scene.name == "resize":
+        return (
+            "a tensor's `resize` only reshapes. To scale a picture, use `F.interpolate`, "
+            "or resize it while it is PIL's."
+        )
     if "same batch size" in scene.message:
         return "make both from the same batch, or `expand` one that is meant for every sample."
     changed = [f"`{name}`" for name in named] or list(map(str, quoted)) or ["the arguments"]

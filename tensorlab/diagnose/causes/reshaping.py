@@ -75,6 +75,9 @@ def _is_a_selection(scene: Scene, x: Operand) -> bool:
 
 
 def _misjudged_size(scene: Scene, x: Operand, wanted: tuple[int, ...]) -> Advice:
+    if 0 in wanted and 1 in x.shape:
+        why = "A side of 1 has been halved to 0."
+        return why, "use a larger input, or fewer of the levels that halve it.", None
     is_a_picture = len(wanted) > 2 and wanted[-1] == 3 and min(wanted) > 0 and min(wanted[-3:-1]) > 4
     if is_a_picture and x.tensor.numel() == 4 * math.prod(wanted[:-1]):
         return "That is enough for 4 channels, as with transparency.", "load pictures with `convert('RGB')`.", None

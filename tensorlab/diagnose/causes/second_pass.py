@@ -92,12 +92,12 @@ def _kept_between_passes(scene: Scene, loss: Operand) -> Reading | None:
 
 
 def _called_twice(scene: Scene) -> Reading | None:
-    first = next((one for one in scene.line.earlier if step_name(one) == "backward"), None)
+    first = next((one for one in reversed(scene.line.earlier) if step_name(one) == "backward"), None)
     if first is None or any("retain_graph" in written(one) for one in first.keywords):
         return None
     why = f"`{written(first)}` comes before it."
-    fix = "if this loss should not train what the two share, as a GAN's discriminator does not train its generator, "
-    fix += "`detach()` that. If both train it in one step, sum them and call `backward` once, or give the first "
+    fix = "if one loss should not train what the two share, as a GAN's discriminator does not train its generator, "
+    fix += "`detach()` that in it. If both train it in one step, sum them and call `backward` once, or give the first "
     return why, f"{fix}`retain_graph=True`. If the weights change in between, run the forward pass again."
 
 

@@ -89,6 +89,8 @@ def _unknown_keyword(scene: Scene, function: Any, name: str, usage: str) -> tupl
     fix = "use one of those names, or leave the argument out."
     if package_of(function) == "__main__":
         fix += " Or add it to the definition."
+        if re.fullmatch(r"[\w.]+\((opt|args|config|cfg|hp)\w*\)", usage):
+            fix = "it takes one object that holds all the settings, so put them in one, such as a `SimpleNamespace`."
     if is_a(built := scene.callee.value, nn.Module) and unknown[0] in inspect.signature(type(built)).parameters:
         fix = f"pass `{unknown[0]}` when you build the `{type(built).__name__}`, and not when you call it."
     fix += " What has a `*` is passed without a name." * bool(re.search(r"[( ]\*\w", usage))

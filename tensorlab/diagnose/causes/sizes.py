@@ -1,5 +1,6 @@
 """Where each of the sizes that clash came from: the step that made it, and the settings that it was worked out from."""
 
+import ast
 from dataclasses import replace
 
 from tensorlab.diagnose.causes.upstream import named
@@ -27,8 +28,13 @@ def with_origins(finding: Finding, scene: Scene) -> Finding:
 
 def left_at_its_default(finding: Finding, scene: Scene) -> Reading | None:
     numbers = filter(None, (_number(scene, size) for size in finding.sizes))
-    if finding.code or not (defaults := [one for number in numbers for one in settings_in(number) if one.is_default]):
+    groups = [list(settings_in(number)) for number in numbers]
+    defaults = [one for group in groups if all(one.is_default for one in group) for one in group]
+    if finding.code or not defaults:
         return None
+    sources = [source_of(scene, size) for size in finding.sizes]
+    if scene.layer is not None and any(one and one.is_a_layers for one in sources):
+        return None  # two layers of one model disagree, whatever the data
     shapes = {size for x in scene.tensors[:1] for size in x.shape if size not in {one.length for one in finding.sizes}}
     if not (defaults := [one for one in defaults if one.value not in shapes]):
         return None  # the data has that size already
@@ -44,6 +50,8 @@ def left_at_its_default(finding: Finding, scene: Scene) -> Reading | None:
 
 def _number(scene: Scene, size: Size) -> Link | None:
     source = source_of(scene, size)
+    if source and isinstance(source.step, ast.Subscript) and source.shape.count(size.length) > 1:
+        return None  # the number that matches may be the other's
     return next(iter(source.numbers if source else asked_for(scene.behind(), size.length)), None)
 
 

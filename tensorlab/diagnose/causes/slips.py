@@ -177,7 +177,7 @@ def rounded_down(scene: Scene) -> Reading | None:
     for link in (one for one in scene.behind(kind=ast.BinOp) if isinstance(one.node.op, ast.FloorDiv)):
         whole, part = link.at(link.node.left), link.at(link.node.right)
         is_rounded = type(whole.value) is type(part.value) is int and part.value > 2 and whole.value % part.value
-        if is_rounded and "index" not in scene.message and not _counts_windows(link):
+        if is_rounded and not re.search("index|value per channel", scene.message) and not _counts_windows(link):
             why = f"On the way here, {link} rounds down: {whole.value} is not a multiple of {part.value}."
             return why, f"make {whole} a multiple of {part.value}, by resizing, padding or another setting."
     return None

@@ -20,7 +20,7 @@ from tensorlab.diagnose.evidence.stand_ins import is_a, is_sequence, is_tensor
 from tensorlab.diagnose.explanation import Finding
 from tensorlab.figures.text import plural
 
-_ONE_EACH = "write one name for each value that it holds."
+_ONE_EACH = "write one name for each value that it holds, or make it hold those that this line needs."
 
 
 def not_unpacked(scene: Scene) -> Finding | None:

@@ -9,6 +9,7 @@ from itertools import pairwise
 from torch import nn
 
 from tensorlab.diagnose.causes import pictures
+from tensorlab.diagnose.causes.habits import short_batch
 from tensorlab.diagnose.evidence.fitting import modules_in_sight
 from tensorlab.diagnose.evidence.operand import Operand, Size
 from tensorlab.diagnose.evidence.scene import Scene
@@ -91,6 +92,8 @@ def rows_changed(scene: Scene, x: Operand, rows: int) -> tuple[str, str] | None:
     """Find the step before which `x` still had `rows` in dimension 0, as whatever it meets here has."""
     if x.shape[:1] == (rows,):
         return None
+    if x.ndim and (short := short_batch(scene, {rows, x.shape[0]})):
+        return short
     trail = trail_to(scene, x)
     folds = (
         link
@@ -100,6 +103,10 @@ def rows_changed(scene: Scene, x: Operand, rows: int) -> tuple[str, str] | None:
     if len(trail) < 2 and (folded := next(folds, None)):  # it could not be followed
         why = f"The `-1` in {folded} takes up whatever the other sizes leave."
         return why, "if it changed the number of rows, use `flatten(1)`. Otherwise see that both come from one batch."
+    repeats = (link for link in scene.behind(x, ast.Call) if step_name(link.node) == "repeat_interleave")
+    if x.shape[:1] == (rows * rows,) and (repeat := next(repeats, None)):
+        why = f"{repeat} repeats each of the {rows} samples {rows} times."
+        return why, "if this code is written for one sample, call it on each in turn. Otherwise leave the repeat out."
     if len(trail) < 2 and x.ndim and x.shape[0] > 2 * rows > 0 == x.shape[0] % rows:
         why = f"{x} has {x.shape[0] // rows} times as many rows."
         fix = "if there is a row for each node or token, pool them into one for each sample."
@@ -119,6 +126,11 @@ def rows_changed(scene: Scene, x: Operand, rows: int) -> tuple[str, str] | None:
         why = f"{turned(scene, before, stage)}, which removes the {rows}."
         return why, "if that was the batch, index or reduce another dimension there."
     why = f"{turned(scene, before, stage)}, which changes the number of rows."
+    if scene.in_loss and x is scene.arg(1) and len(before.shape) > 1:
+        each = math.prod(before.shape[1:])
+        return why, f"the target has {each} numbers a sample. Give the model as many outputs, or pick the one you mean."
+    if not scene.in_loss and len(before.shape) == 3 and stage.shape == (rows * before.shape[1], before.shape[2]):
+        return why, f"make the other with {before.shape[1]} rows for each sample too, or pool these into one."
     return why, _keep_the_rows(before.shape, stage)
 
 

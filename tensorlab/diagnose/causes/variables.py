@@ -18,7 +18,7 @@ from tensorlab.diagnose.explanation import Finding
 from tensorlab.figures.text import listed, shorten
 from tensorlab.introspect.bindings import bindings_of, parameters_of, scope_of, targets_in
 from tensorlab.introspect.internals import attributes_of
-from tensorlab.introspect.source import module_of, names_in, outwards, parent_of, statement_of
+from tensorlab.introspect.source import module_of, names_in, outwards, parent_of, statement_of, written
 from tensorlab.introspect.variables import variables_of
 
 _IMPORTS = {
@@ -73,6 +73,8 @@ def _unknown(use: Link, name: str) -> Reading:
     scope, line = scope_of(use.node), statement_of(use.node).lineno
     if name in _IMPORTS:
         return "That is the usual name for an import.", f"write `{_IMPORTS[name]}`."
+    if isinstance(call := parent_of(use.node), ast.Call) and written(call.func) == "super":
+        return "`super` names a class that is not this one.", "write `super()`, with no class named."
     if name == "self" and (first := next(iter(parameters_of(scope)), "")):
         return f"This function's first parameter is `{first}`.", f"use `{first}`, or put `self` before it in a method."
     below: list[Any] = [one for one in ast.walk(scope) if getattr(one, "name", "") == name] + targets_in(scope, name)

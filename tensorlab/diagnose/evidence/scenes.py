@@ -110,11 +110,14 @@ def _in_layer(asked: Scene, inside: list[StoppedFrame]) -> Scene | None:
         root = asked.args[0]
     if isinstance(step, ast.Call) and written(step.func).startswith("super()"):
         asked = replace(asked, args=())  # the base class may have given its parameter new values by now
-    if len(asked.args) > len(root_inputs) and not asked.args[0]:  # the receiver is no argument
+    if asked.args and (
+        asked.args[0].value is root.value or (len(asked.args) > len(root_inputs) and not asked.args[0])
+    ):  # the receiver is no argument
         asked = replace(asked, args=asked.args[1:])
     by_name = next(locals_of(frame.frame) for frame in inside if _module_of(frame) is root.value).get("kwargs")
     keywords = [Operand(key, value) for key, value in by_name.items()] if type(by_name) is dict else []
-    if isinstance(step, ast.Call) and any(one.arg is None for one in step.keywords):  # a `**` that could not be read
+    is_spread = isinstance(step, ast.Call) and any(one.arg is None for one in step.keywords)
+    if is_spread or not any(asked.operands):  # a `**` that could not be read, or a pipeline that was given text
         asked = replace(asked, kwargs={one.label: one for one in keywords if one} | asked.kwargs)
     asked = replace(_filled(asked, root_inputs, keywords), callee=root)
     path = next((path for path, module in walk(root.value, inside=layers_in) if module is layer.value), None)

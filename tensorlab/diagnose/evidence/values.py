@@ -38,6 +38,7 @@ _ATTRIBUTES = "shape size ndim dtype device T mT H mH data grad real imag requir
 _VIEWS = """view view_as t transpose swapaxes swapdims permute movedim squeeze unsqueeze expand expand_as broadcast_to
 narrow select diagonal unfold unflatten detach chunk split unbind size dim numel stride from_numpy""".split()  # noqa: SIM905
 _FACTORIES = "zeros ones empty full eye arange linspace rand randn randint randperm tensor as_tensor".split()  # noqa: SIM905
+_WRITES = ("add_", "sub_", "mul_", "div_", "clamp_")
 _ARRAY_FUNCTIONS = (np.flip, np.flipud, np.fliplr, np.rot90, np.transpose, np.moveaxis)
 _ARRAY_METHODS = ("transpose", "reshape", "squeeze", "copy")
 _MOST_ITEMS = 64  # of a comprehension, or of a list that is read for real
@@ -212,6 +213,8 @@ class Reader:
         real = _is_real([*arguments, *options.values()])
         if isinstance(callee, ast.Attribute):
             owner, name = self.value(callee.value), callee.attr
+            if is_tensor(owner) and name in _WRITES:  # it has had its effect, and gave its own tensor
+                return owner
             if is_tensor(owner) or is_a(owner, StandIn):
                 return self._call_torch(getattr(torch.Tensor, name), name, [owner, *arguments], options)
             if type(owner) is np.ndarray and name in _ARRAY_METHODS and real:
@@ -276,13 +279,14 @@ def _name_of(function: Any) -> str:
 @cache
 def _torch_functions() -> dict[int, str]:
     listed = torch.overrides.get_overridable_functions()
+    more = ("rand_like", "randn_like", "hann_window", "hamming_window")
     functions = [
         *listed[torch],
         *listed[torch.functional],
         *listed[nn.functional],
         torch.from_numpy,
     ]
-    return {id(one): one.__name__ for one in (*functions, *(getattr(torch, name) for name in _FACTORIES))}
+    return {id(one): one.__name__ for one in (*functions, *(getattr(torch, name) for name in (*_FACTORIES, *more)))}
 
 
 def _attribute(owner: Any, name: str) -> Any:
