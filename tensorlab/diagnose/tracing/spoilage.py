@@ -1,6 +1,7 @@
 """Which operation first made each value that is not finite."""
 
 import math
+import re
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -14,13 +15,31 @@ _GUARDS = {
     "sqrt": "{}.clamp(min=1e-12).sqrt()",
     "rsqrt": "{}.clamp(min=1e-12).rsqrt()",
     "log": "{}.clamp(min=1e-12).log()",
+    "log2": "{}.clamp(min=1e-12).log2()",
+    "log10": "{}.clamp(min=1e-12).log10()",
+    "logit": "{}.logit(eps=1e-6)",
     "pow": "{}.clamp(min=1e-12) ** power",
     "div": "numerator / torch.where(denominator == 0, 1.0, denominator)",
-    "exp": "{}.clamp(max=80).exp()",
     "acos": "{}.clamp(-1 + 1e-6, 1 - 1e-6).acos()",
     "asin": "{}.clamp(-1 + 1e-6, 1 - 1e-6).asin()",
 }
-PARTIAL = frozenset(_GUARDS)
+PARTIAL = frozenset({*_GUARDS, "exp"})
+_GROWING = "If the values grow from step to step, lower the learning rate or scale the data."
+_REMEDIES = {
+    "softmax|attention": "Leave at least one score in every row unmasked, and see that none has overflowed to inf.",
+    "^(cross_entropy|nll_loss)$": (
+        "See that the scores are finite, and that each batch has a label that is not the `ignore_index`."
+    ),
+    "^kl_div$": (
+        "Pass log-probabilities first, and probabilities as the target. For a target of logarithms, "
+        "pass `log_target=True`."
+    ),
+    "^ctc_loss$": "See that each input has enough steps for its target, or pass `zero_infinity=True`.",
+    "^exp$": (
+        "For a softmax, subtract the largest score first, as `softmax` and `logsumexp` do. "
+        f"Otherwise keep its input small. {_GROWING}"
+    ),
+}
 _MOST_CULPRITS = 256
 
 
@@ -34,6 +53,8 @@ class Culprit(NamedTuple):
     bad_data: bool = False
     in_weights: bool = False
     of_nothing: bool = False  # its operand had too few elements
+    of_inf: bool = False  # it turned inf into NaN
+    is_a_mark: bool = False  # NaN was asked for
 
     @property
     def step(self) -> str:
@@ -63,9 +84,10 @@ class Spoilage:
             return
         # Under `no_grad`, a view of a parameter that has been written to refuses to give its `grad_fn`.
         has_a_graph = torch.is_grad_enabled() and made.grad_fn is not None
-        if not has_a_graph and (not op.inputs or (op.written and (op.via or made.requires_grad))):
-            return  # data, or an optimizer's update
         culprit = self.behind(op)
+        is_an_update = op.written and (op.via or (made.requires_grad and not culprit and self._was_finite != op.number))
+        if not has_a_graph and (not op.inputs or is_an_update):
+            return  # data, or an optimizer's work
         if not (op.fresh or op.written) or is_finite(made):
             if op.written and not has_a_graph:
                 self.spoilt.pop(made.untyped_storage(), None)
@@ -78,7 +100,8 @@ class Spoilage:
             culprit = self._accuse(op, made, nan)
             if not has_a_graph and (culprit.bad_data or not self._is_an_accident(op, nan)):
                 return
-        self.spoilt[made.untyped_storage()] = culprit
+        for one in (made, *(one for one in op.outputs[1:] if not is_finite(one))):
+            self.spoilt[one.untyped_storage()] = culprit
         if has_a_graph:
             self._blame(op.site, culprit)
 
@@ -86,8 +109,11 @@ class Spoilage:
         """NaN may be asked for as a mark, or lie in memory that nothing has written yet."""
         if op.written:
             return self._was_finite == op.number
-        is_a_mark = any(type(one) is float and math.isnan(one) for one in (*op.args, *op.kwargs.values()))
-        return (nan or op.verb in PARTIAL) and not is_a_mark and not op.verb.startswith(("empty", "new"))
+        return (
+            (nan or op.verb in PARTIAL)
+            and not any(map(math.isnan, _numbers(op)))
+            and not op.verb.startswith(("empty", "new"))
+        )
 
     def _accuse(self, op: TorchCall, made: torch.Tensor, nan: bool) -> Culprit:
         known, others = self.culprits.get(op.site), (one for one in op.inputs if one is not made)
@@ -96,14 +122,23 @@ class Spoilage:
         if known is None or known.bad_data != bool(data):
             operand = (data or op.inputs)[0]
             is_a_librarys = op.via and op.is_temporary(operand) and not data
-            label = "" if is_a_librarys else op.label(operand)
+            label = "" if is_a_librarys or (op.verb == "kl_div" and not data) else op.label(operand)
             known = Culprit(op.site, op.verb, label, nan, bool(data), bool(data) and operand.requires_grad)
         of_nothing = op.inputs[0].numel() == 0 or (op.verb in ("std", "var") and op.inputs[0].numel() == made.numel())
-        return known._replace(site=op.site, verb=op.verb, nan=nan, of_nothing=of_nothing)
+        infinite = (has_values(one) and one.isinf().any() for one in op.inputs if one is not made)
+        of_inf = nan and (any(map(math.isinf, _numbers(op))) or any(infinite))
+        is_a_mark = any(map(math.isnan, _numbers(op)))
+        return known._replace(
+            site=op.site, verb=op.verb, nan=nan, of_nothing=of_nothing, of_inf=of_inf, is_a_mark=is_a_mark
+        )
 
     def _blame(self, site: Site, culprit: Culprit) -> None:
         if len(self.culprits) < _MOST_CULPRITS:
             self.culprits[site] = culprit
+
+
+def _numbers(op: TorchCall) -> list[float]:
+    return [one for one in (*op.args, *op.kwargs.values()) if type(one) is float]
 
 
 def _is_given(tensor: torch.Tensor) -> bool:
@@ -124,17 +159,21 @@ def remedy(verb: str, culprit: Culprit | None) -> str:
         return f"Mask those elements out before `{verb}` sees them, or replace them{how}."
     if culprit and culprit.of_nothing:
         return "Its input has too few elements for that. See why, or handle that case first."
-    if "softmax" in verb or "attention" in verb:
-        return "Leave at least one score in every row unmasked, or mask with a large finite number."
-    if verb in ("cross_entropy", "nll_loss"):
-        return "See that the scores are finite, and that each batch has a label that is not the `ignore_index`."
-    if verb not in _GUARDS:
+    if own := next((advice for verbs, advice in _REMEDIES.items() if re.search(verbs, verb)), None):
+        return own
+    if culprit and culprit.of_inf:
         return (
-            "If the values grow from step to step, lower the learning rate or scale the data. "
-            f"Otherwise keep inf, and whatever `{verb}` is not defined for, out of its operands."
+            f"0 × inf, inf - inf and inf / inf are all NaN, so keep inf out of `{verb}`. If it is a mask's, use "
+            "`masked_fill` in place of this step or before it, and leave a score in every row unmasked. "
+            f"Otherwise find the step or the data that gives it. {_GROWING}"
         )
+    if verb not in _GUARDS:
+        return f"Keep inf, and whatever `{verb}` is not defined for, out of its operands. {_GROWING}"
     guard = _GUARDS[verb].format((culprit and culprit.operand) or "its_input")
     # A root or a logarithm that gives NaN was handed a negative number, which no epsilon mends.
-    at_zero = verb == "div" or (verb in ("sqrt", "rsqrt", "log", "pow") and not (culprit and culprit.nan))
+    at_zero = verb == "div" or (verb.startswith(("sqrt", "rsqrt", "log", "pow")) and not (culprit and culprit.nan))
     epsilon = ", or add a small epsilon to it" if at_zero else ""
-    return f"Make the input safe before `{verb}` sees it, as in `{guard}`{epsilon}."
+    safe = f"the input safe before `{verb}` sees it, as in `{guard}`{epsilon}."
+    if verb == "pow":  # a whole power is defined everywhere, and can only overflow
+        return f"For a root or a negative power, make {safe} {_GROWING}"
+    return f"Make {safe}"

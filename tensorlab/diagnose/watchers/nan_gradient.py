@@ -116,4 +116,7 @@ def _why(verb: str, culprit: Culprit | None, overflow: bool) -> str:
     if overflow:
         return f"It overflows float16's largest value, 65504, in the backward pass of `{verb}`."
     why = "the derivative is infinite or undefined at one of its inputs"
-    return f"The backward pass of `{verb}` made it: {why if verb in PARTIAL else f'either it overflows, or {why}'}."
+    return (
+        f"The backward pass of `{verb}` made it: "
+        f"{why if verb in PARTIAL - {'pow', 'exp'} else f'either it overflows, or {why}'}."
+    )

@@ -10,6 +10,7 @@ from tensorlab.diagnose.watchers.watcher import Context, Suspicion, Watcher
 _SHOWS = {"item", "float", "repr", "format"}
 _HANDS_ON = {"numpy", "array", "tolist"}  # to code that may expect some, as `np.nanmean` does
 _EXPECTS = {"nanmean", "nansum", "nanmedian", "nan_to_num"}
+_HANDLES = _EXPECTS | {"isnan", "isfinite"}
 
 
 class NanResult(Watcher):
@@ -45,7 +46,11 @@ class NanResult(Watcher):
 
     def _report(self, op: TorchCall) -> None:
         culprit = self.context.spoilage.behind(op)
-        if culprit is None or culprit.bad_data or culprit.site in self._expected or self.has_warned(culprit.site):
+        if culprit is None or culprit.bad_data or culprit.is_a_mark:
+            return
+        # A number that has left PyTorch cannot be followed, so code that has a use for NaN is trusted with it.
+        is_handled = op.verb in ("item", "float") and _HANDLES.intersection(op.site.code.co_names)
+        if is_handled or culprit.site in self._expected or self.has_warned(culprit.site):
             return
         test = torch.all if op.verb in _HANDS_ON else torch.any
         # What goes wrong in float16 is reported as a matter of its range.
