@@ -271,8 +271,11 @@ def grad_is_none(scene: Scene) -> Finding | None:
             "It must require grad before the forward pass. Where it may have no gradient, test `grad is not None`."
         )
     if is_a(x.value, nn.Parameter) and x.tensor.requires_grad and (name := _left_out_of_the_pass(scene, x)):
-        why = f"is `{name}`. Other parameters of that model have a gradient, so the loss does not use this one"
-        fix = "use that layer in `forward`, or take it out of the model. To keep it, test `grad is not None`."
+        why = f"is {name}. It has no gradient, though other parameters of that model have"
+        fix = (
+            "see that `forward` uses that layer, with no `detach` or `argmax` after it, and that no `zero_grad` "
+            "has cleared it. If it is rightly unused, take it out, or test `grad is not None`."
+        )
     if x.tensor.requires_grad and x.tensor.is_leaf and scene.origin(Operand(node=scene.line.statement), r"\.zero_\("):
         fix = "zero it after the update, or test `grad is not None` first."
     return Finding(
@@ -285,7 +288,7 @@ def _left_out_of_the_pass(scene: Scene, x: Operand) -> str:
     for model in models:
         weights = dict(nn.Module.named_parameters(model.value))
         if any(one.grad is not None for one in weights.values()):
-            return next((f"{written(model.node)}.{name}" for name, one in weights.items() if one is x.value), "")
+            return next((f"`{name}` in {model}" for name, one in weights.items() if one is x.value), "")
     return ""
 
 

@@ -87,7 +87,8 @@ def _in_brackets(scene: Scene, x: Operand, index: Operand, low: int, high: int) 
         return past_the_end(scene, x, int(scene.find(r"with size (\d+)")[0]))
     if _fit_exchanged(scene, x):
         why = "The two indices would fit the other way round."
-        return why, "exchange them, or the height and the width where the tensor is made."
+        fix = "if they are coordinates, exchange them, or the height and the width where the tensor is made."
+        return why, f"{fix} Otherwise {BY_INDICES}"
     made, fix = " ".join(written(link.node) for link in scene.behind(scene.arg(1))), BY_INDICES
     if scene.find("(index -100) "):
         fix = "-100 usually marks padding. Put a valid index in its place, and mask those results out."
@@ -110,12 +111,16 @@ def _fit_exchanged(scene: Scene, x: Operand) -> bool:
 
 def _by_its_use(scene: Scene, x: Operand, kind: str, high: int, size: int | None) -> Reading | None:
     if kind == "row" and any(step_name(link.node) in ("arange", "cumsum") for link in scene.behind(scene.arg(0))[:12]):
-        return (
-            "These ids are positions.",
-            "build the table with a row for each position, or shorten or split the input.",
+        fix = (
+            f"build the table with at least {high + 1} rows. If these ids are positions, "
+            "you can shorten or split the input instead."
         )
+        return "", fix
     if kind == "position" and x and x.ndim > 2 and size != x.shape[0] == high + 1:
-        fix = "if they are meant for that one, index dimension 0, or take out the spare dimension in between."
+        fix = (
+            "if they are meant for that one, index dimension 0, or take out the spare dimension in between. "
+            "If they are lengths, subtract 1."
+        )
         return f"They would fit dimension 0 of {x}.", fix
     if kind == "position" and x and x.ndim == 1 and scene.name == "gather":
         return "", f"if the index holds labels, give {x} one entry for each class. Otherwise {BY_INDICES}"

@@ -94,7 +94,8 @@ def arrays_differ(scene: Scene) -> Finding | None:
     """NumPy broadcasts by the same rule, and its arrays are often pictures that were tensors a step ago."""
     if not is_beside_tensors(scene):
         return None
-    a, b = (tuple(map(int, re.findall(r"\d+", shape))) for shape in scene.find(r"shapes (\S+) (\S+)"))
+    shapes = [tuple(map(int, re.findall(r"\d+", shape))) for shape in re.findall(r"\([\d,]*\)", scene.message)]
+    a, b = next((pair for pair in combinations(shapes, 2) if clashes(*pair)), shapes[:2])
     why, fix = "", EQUALISE
     if scene.name in ("transform", "inverse_transform") and len(b) == 1:
         why = f"A scaler keeps its own statistics for each column, and this one was fitted on {b[0]}."
@@ -115,9 +116,9 @@ def arrays_differ(scene: Scene) -> Finding | None:
 
 
 def _of_other_channels(a: tuple[int, ...], b: tuple[int, ...]) -> Reading | None:
-    clash, *more = clashes(a, b)
+    found = clashes(a, b)
     large, small = sorted((a, b), key=len, reverse=True)
-    return None if more else other_channels(large, clash.axis, small[clash.axis])
+    return other_channels(large, found[0].axis, small[found[0].axis]) if len(found) == 1 else None
 
 
 def cannot_grow(scene: Scene) -> Finding:
@@ -188,7 +189,7 @@ def _room_for(scene: Scene, room: tuple[int, ...], given: tuple[int, ...]) -> Re
         why = f"The value has a dimension more, of size {given[spare[0]]}."
         return why, "take that out, by an index or a `mean`, or make the tensor with room for it."
     if value := scene.arg(2):
-        source = source_of(scene, Size.of(value, -1)) if value.ndim and room[-1:] != given[-1:] else None
+        source = source_of(scene, Size.of(value, -1)) if len(room) == len(given) and room[-1:] != given[-1:] else None
         if source and source.is_a_layers and room:
             return "", f"build {named(source)} to give {room[-1]}, or make the tensor with its sizes."
     differing = [dim for dim in range(len(room)) if len(room) == len(given) and room[dim] != given[dim]]

@@ -2,14 +2,11 @@
 
 import ast
 
-from torch import nn
-
 from tensorlab.diagnose.causes import pictures
 from tensorlab.diagnose.causes.media import or_else
 from tensorlab.diagnose.causes.origins import is_reordered
 from tensorlab.diagnose.causes.upstream import named, past_another_layer, resize_before
 from tensorlab.diagnose.causes.wording import Advice, Reading
-from tensorlab.diagnose.evidence.fitting import modules_in_sight
 from tensorlab.diagnose.evidence.operand import Operand, Size
 from tensorlab.diagnose.evidence.scene import Scene
 from tensorlab.diagnose.evidence.sources import Source, source_of
@@ -33,7 +30,7 @@ def wrong_channels(scene: Scene) -> Finding:
     either = f"{rebuild}, or {resize_before(scene, size, wanted)}."
     if (source := source_of(scene, size)) and source.is_a_layers and "Conv" in type(source.step).__name__:
         advice: Advice | None = "A convolution made them, so they are in the right place.", either, None
-    elif reading := _translated_again(scene, wanted, given) or past_another_layer(scene, size, wanted):
+    elif reading := past_another_layer(scene, size, wanted):
         advice = *or_else(reading, either), None
     else:
         advice = _misplaced(scene, x, dim, wanted, rebuild) if x else None
@@ -56,21 +53,6 @@ def wrong_channels(scene: Scene) -> Finding:
         specific=bool(x),
         sizes=(Size(wanted), size),
     )
-
-
-def _translated_again(scene: Scene, wanted: int, given: int) -> Reading | None:
-    """Two models turn grey pictures into colour ones and back, and one is given the other's input."""
-    if scene.model is None or {wanted, given} != {1, 3} or _channels_of(scene.model.value) != (wanted, given):
-        return None
-    if (given, wanted) not in map(_channels_of, modules_in_sight(scene.caller or scene)):
-        return None
-    why = f"{scene.model} turns {plural(wanted, 'channel')} into {given}, and another model of yours does the reverse."
-    return why, "pass it the other kind of picture. An identity loss needs equal channels, so switch that off."
-
-
-def _channels_of(model: nn.Module) -> tuple[int, int] | None:
-    layers = [vars(one) for one in nn.Module.modules(model) if "out_channels" in vars(one) and "stride" in vars(one)]
-    return (layers[0]["in_channels"], layers[-1]["out_channels"]) if len(layers) > 1 else None
 
 
 def _misplaced(scene: Scene, x: Operand, dim: int, wanted: int, rebuild: str) -> Advice | None:

@@ -77,7 +77,8 @@ def _home_of(scene: Scene, saved: dict[Any, Any]) -> str:
 
 def without_the_entry(scene: Scene, saved: dict[Any, Any], key: object) -> Reading | None:
     """Read a `KeyError` on a `state_dict`, or on a checkpoint that holds one."""
-    holders = [name for name, part in dict.items(saved) if is_a(part, dict) and dict.__contains__(part, key)]
+    parts = ((name, part) for name, part in dict.items(saved) if is_a(part, dict) and dict.__contains__(part, key))
+    holders = [name for name, part in parts if is_weights(part)]
     if holders and is_weights(saved):
         return (
             f"It is a whole checkpoint, and has that under {holders[0]!r}.",
@@ -142,10 +143,25 @@ def _difference(own: dict[str, Any], saved: Mapping[str, Any], message: str) -> 
 def _wrapped(saved: Mapping[str, Any], missing: list[str], extra: list[str]) -> Reading | None:
     if "param_groups" in extra:
         return "The file holds an optimizer's state, and no weights.", "load the file that the model was saved in."
-    for key in extra:
-        inner = saved[key] if is_a(saved[key], dict) else {}
-        if any(name.endswith(tuple(missing)) for name in map(str, inner)) or (not missing and is_a_state_dict(inner)):
-            return f"The file is a whole checkpoint, with the weights under {key!r}.", f"load that entry, `[{key!r}]`."
+    parts = {key: saved[key] for key in extra if is_a(saved[key], dict)}
+    if not missing and any(map(is_a_state_dict, parts.values())):
+        entries = listed([f"`{key!r}`" for key in parts], "or")
+        why = "Every name of the model's is there, beside other entries."
+        return why, f"if the weights that you mean are under {entries}, load that entry. If not, take the others out."
+    fitting = [
+        key for key, inner in parts.items() if missing and any(str(one).endswith(tuple(missing)) for one in inner)
+    ]
+    if len(fitting) > 1:
+        entries = listed([f"`[{key!r}]`" for key in fitting], "or")
+        return (
+            "The file is a whole checkpoint, with several sets of weights.",
+            f"load the entry that is for this model: {entries}.",
+        )
+    if fitting:
+        return (
+            f"The file is a whole checkpoint, with the weights under {fitting[0]!r}.",
+            f"load that entry, `[{fitting[0]!r}]`.",
+        )
     return None
 
 
@@ -180,7 +196,8 @@ def _resized(own: dict[str, Any], saved: Mapping[str, Any], resized: list[str]) 
     last = [name.rpartition(".")[0] for name in own if is_a(own[name], nn.Parameter)][-1:]
     in_outputs = any(own[name].ndim > 1 and own[name].shape[1:] == saved[name].shape[1:] for name in resized)
     is_last = all([name.rpartition(".")[0]] == last for name in resized)
-    if in_outputs and (is_last or all(re.search("class|cls|head", name) for name in resized)):
+    only_in_outputs = all(own[name].shape[1:] == saved[name].shape[1:] for name in resized)
+    if in_outputs and (is_last or (only_in_outputs and all(re.search("class|cls|head", name) for name in resized))):
         fix = (
             "see that this is the right file. To use it as it was trained, build it with the same classes, "
             "alphabet or other setting for its outputs. "

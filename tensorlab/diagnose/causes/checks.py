@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from tensorlab.diagnose.causes import pictures
-from tensorlab.diagnose.causes.demands import to_pass
+from tensorlab.diagnose.causes.demands import to_pass, unmet
 from tensorlab.diagnose.causes.descriptions import describe
 from tensorlab.diagnose.causes.origins import is_beside_tensors
 from tensorlab.diagnose.causes.whence import settings_in, spelt, whence
@@ -33,10 +33,11 @@ def failed_check(scene: Scene) -> Finding | None:
             headline = f"The code refuses to go on when {link.at(test)}."
         case _:
             return None
-    for node in ast.walk(test):
-        match node:
+    demands = unmet(scene, test, isinstance(statement, ast.Assert))
+    for demand in demands:
+        match demand.left.node:
             case ast.Call(ast.Name("isinstance"), [given, kinds]) if (x := scene.line.read(given)).known:
-                if isinstance(test, ast.BoolOp) and x and "Tensor" in written(kinds):
+                if len(demands) > 1 and x and "Tensor" in written(kinds):
                     continue  # it is another part that fails
                 what = "a tensor" if x else describe(scene, x, type(x.value).__name__)[0]
                 ways = " `.item()` gives a tensor's one number." if x and re.search("int|float", written(kinds)) else ""
@@ -44,8 +45,9 @@ def failed_check(scene: Scene) -> Finding | None:
                 return Finding("failed-check", "creation", headline, (f"{x} is {what}. {whence(scene, x)}",), fix)
     if not (parts := _parts_shown(scene, test)):
         return None
-    fix = to_pass(scene, test)
-    if absent := [x for x in parts if x.value is None and x.label in parameters_of(scene.line.scope)]:
+    fix = to_pass(scene, demands)
+    needed = (x for one in demands for x in (one.left, one.right) if x.value is None)
+    if absent := [x for x in needed if x.label in parameters_of(scene.line.scope)]:
         fix = f"pass a value for {absent[0]} where `{scene.line.scope.name}` is called."
         fix += "".join(f" See too that the text in {x} is what it takes there." for x in _texts_given(scene)[:1])
     cause = _facts(parts), _sources(scene, parts)

@@ -28,7 +28,12 @@ def against_config(asked: Scene, *, beyond_a_limit: bool = False) -> Breach | No
         return None
     checks = (_rank, _length, _tokens, _token_types, _mask, _classes, _labels_for_each_token)
     found = list(filter(None, (check(asked, ids) for check in checks)))
-    if (written := asked.kwargs.get("decoder_input_ids")) and (breach := _tokens(asked, written)):
+    has_one_vocabulary = config_of(asked.callee).get("share_encoder_decoder_embeddings", True)
+    if (
+        has_one_vocabulary
+        and (written := asked.kwargs.get("decoder_input_ids"))
+        and (breach := _tokens(asked, written))
+    ):
         found.append(breach)
     limits = [one for one in found if one.family == "index-out-of-range"]
     return next(iter(limits or found if beyond_a_limit else found), None)

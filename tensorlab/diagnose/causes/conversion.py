@@ -143,7 +143,10 @@ def ragged(scene: Scene) -> Finding | None:
         fix = "if yours does, unpack it, and convert the observation alone."
         return Finding("ragged-list", "creation", f"{name} is not a block of numbers.", (facts, GYMNASIUM), fix)
     if scene.raised_in.startswith("transformers.tokenization"):
-        fix = "pass the tokenizer `padding=True`. Labels for each token must be padded too, as a data collator does."
+        fix = (
+            "pass the tokenizer `padding=True`, and `truncation=True` with a `max_length`. "
+            "Labels for each token must be padded too, as a data collator does."
+        )
         return Finding(
             "ragged-list", "transformer", "The rows that the tokenizer is to join have unequal lengths.", (), fix
         )

@@ -3,6 +3,9 @@
 import ast
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
 
 from tensorlab.diagnose.causes.habits import weights_of_two_models
 from tensorlab.diagnose.causes.media import as_loaded, or_else
@@ -10,18 +13,44 @@ from tensorlab.diagnose.evidence.asking import measured_by
 from tensorlab.diagnose.evidence.operand import Operand
 from tensorlab.diagnose.evidence.scene import Scene
 from tensorlab.diagnose.evidence.stand_ins import is_sequence
+from tensorlab.figures.text import plural
 from tensorlab.introspect.source import written
 
 _ANY = "see which of these values is not what you meant, and mend the step or the setting that it comes from."
-_ORDERS = (ast.Lt, ast.LtE, ast.Gt, ast.GtE)
+_OPPOSITES = ((ast.Lt, ast.GtE), (ast.Gt, ast.LtE), (ast.Eq, ast.NotEq), (ast.In, ast.NotIn), (ast.Is, ast.IsNot))
+_NEGATED: dict[type, type] = {**dict(_OPPOSITES), **{b: a for a, b in _OPPOSITES}}
+_AT_MOST, _AT_LEAST = (ast.Lt, ast.LtE), (ast.Gt, ast.GtE)
 
 
-def to_pass(scene: Scene, test: ast.expr) -> str:
-    """`test` is that of an `assert`, or of the `if` around a `raise`."""
-    passes = isinstance(scene.line.statement, ast.Assert)
-    parts = [one for one in ast.walk(test) if isinstance(one, ast.Compare | ast.BinOp)]
-    failing = [one for one in parts if isinstance(one, ast.BinOp) or scene.line.read(one).value is not passes]
-    return next(filter(None, (read(scene, part) for part in failing for read in _READINGS)), _ANY)
+class Demand(NamedTuple):
+    """`left` must stand in `relation` to `right`. A part that compares nothing has neither of those."""
+
+    left: Operand
+    relation: type | None = None
+    right: Operand = Operand()
+
+
+def unmet(scene: Scene, test: ast.expr, must_be: bool) -> list[Demand]:
+    """Return the parts of a test that fail. If none is known to, return those that may."""
+    read = scene.line.read
+    match test:
+        case ast.UnaryOp(ast.Not(), inner):
+            return unmet(scene, inner, not must_be)
+        case ast.BoolOp(_, parts):
+            failing = [one for one in parts if read(one).value is (not must_be)]
+            open_ = [one for one in parts if read(one).value is not must_be]
+            return [demand for one in failing or open_ for demand in unmet(scene, one, must_be)]
+        case ast.Call(ast.Attribute(ast.Compare() as inner, how), []) if how == ("all" if must_be else "any"):
+            return unmet(scene, inner, must_be)
+        case ast.Compare(left, [relation], [right]):
+            return [Demand(read(left), type(relation) if must_be else _NEGATED[type(relation)], read(right))]
+        case ast.BinOp(op=ast.Mod()) if not must_be:
+            return [Demand(read(test), ast.Eq, Operand(value=0))]
+    return [Demand(read(test))]
+
+
+def to_pass(scene: Scene, demands: list[Demand]) -> str:
+    return next(filter(None, (read(scene, one) for one in demands for read in _READINGS)), _ANY)
 
 
 def _measures_data(scene: Scene, x: Operand) -> bool:
@@ -29,8 +58,11 @@ def _measures_data(scene: Scene, x: Operand) -> bool:
     return any(measured_by(link)[0] or re.search(r"\.(shape\b|size\()", written(link.node)) for link in links)
 
 
-def _a_multiple(scene: Scene, part: ast.AST) -> str:
-    if not isinstance(part, ast.BinOp) or not isinstance(part.op, ast.Mod) or not scene.line.read(part).integer:
+def _a_multiple(scene: Scene, demand: Demand) -> str:
+    part = demand.left.node
+    if not isinstance(part, ast.BinOp) or not isinstance(part.op, ast.Mod) or not demand.left.integer:
+        return ""
+    if demand.relation is not ast.Eq or demand.right.integer != 0:
         return ""
     whole, divisor = map(scene.line.read, (part.left, part.right))
     if _measures_data(scene, divisor):
@@ -41,66 +73,78 @@ def _a_multiple(scene: Scene, part: ast.AST) -> str:
     return f"choose those settings so that {whole} is a multiple of {divisor}."
 
 
-def _a_rank(scene: Scene, part: ast.AST) -> str:
-    match part:
-        case ast.Compare(ast.Attribute(x, "ndim") | ast.Call(ast.Attribute(x, "dim")), _, [ast.Constant(int(rank))]):
+def _a_rank(scene: Scene, demand: Demand) -> str:
+    match demand.left.node, demand.right.node:
+        case ast.Attribute(x, "ndim") | ast.Call(ast.Attribute(x, "dim")), ast.Constant(int(rank)) if (
+            demand.relation is ast.Eq
+        ):
             given = scene.line.read(x)
-            fix = f"give {given} {rank} dimensions: add one with `unsqueeze`, or take one out by an index or a `mean`."
+            fix = (
+                f"give {given} {plural(rank, 'dimension')}: add one with `unsqueeze`, "
+                "or take one out by an index or a `mean`."
+            )
             return or_else(as_loaded(given.shape), fix)[1] if given else ""
     return ""
 
 
-def _a_limit(scene: Scene, part: ast.AST) -> str:
-    if not isinstance(part, ast.Compare) or not isinstance(part.ops[0], _ORDERS):
+def _a_limit(scene: Scene, demand: Demand) -> str:
+    left, relation, right = demand
+    if relation not in (*_AT_MOST, *_AT_LEAST):
         return ""
-    sides = list(map(scene.line.read, (part.left, part.comparators[0])))
-    for side, limit in (sides, sides[::-1]):
-        values = (
-            scene.owner_of(Operand(node=getattr(side.node, "func", None))) if side.label.endswith("max()") else side
-        )
-        if values.readable and type(limit.value) in (int, float) and not values.tensor.is_complex():
-            return _within(values, limit)
+    for side, limit, is_a_ceiling in ((left, right, relation in _AT_MOST), (right, left, relation in _AT_LEAST)):
+        largest_of = scene.owner_of(Operand(node=getattr(side.node, "func", None)))
+        if side.label.endswith("max()") and largest_of.readable and is_a_ceiling and limit.integer is not None:
+            return _below(largest_of, limit, is_a_count=relation in (ast.Lt, ast.Gt))
+        if side.readable and side.ndim and is_a_ceiling and limit.integer == 1:
+            return _below(side, limit, is_a_count=False)
         if side.integer is not None and _measures_data(scene, side) and not _measures_data(scene, limit):
-            if limit.integer == 0:
-                return (
-                    "see why there is so little data: there may be less than one window or batch, "
-                    "or an earlier step may have used it up. If a sample can rightly be empty, leave it out."
-                )
-            fix = "leave out, pad, cut or resize the data that is too small or too large for that"
-            return f"{fix}. Or change the setting behind {limit}."
+            return _in_size(side, limit, is_a_ceiling)
     return ""
 
 
-def _within(values: Operand, limit: Operand) -> str:
-    if values.has_fractions or limit.value <= 1:
-        return f"bring {values} into that range where it is made: scale the data, or mend the settings behind it."
-    fix = f"number the classes or ids from 0 with no gaps, and set {limit} to how many there are."
-    return "they seem to count from 1, so subtract 1. In any case " * bool(values.tensor.min() == 1) + fix
-
-
-def _a_choice(scene: Scene, part: ast.AST) -> str:
-    if not isinstance(part, ast.Compare) or not isinstance(part.ops[0], ast.In | ast.NotIn):
-        return ""
-    return f"give {scene.line.read(part.left)} one of those values. If you passed it by position, pass it by name."
-
-
-def _equal_counts(scene: Scene, part: ast.AST) -> str:
-    if not isinstance(part, ast.Compare) or not isinstance(part.ops[0], ast.Eq | ast.NotEq):
-        return ""
-    one, other = map(scene.line.read, (part.left, part.comparators[0]))
+def _in_size(size: Operand, limit: Operand, is_a_ceiling: bool) -> str:
+    if limit.integer == 0 and not is_a_ceiling:
+        fix = "see why there is so little data: there may be less than one window or batch, "
+        return f"{fix}or an earlier step may have used it up. If a sample can rightly be empty, leave it out."
     if (
-        is_sequence(one.value)
-        and is_sequence(other.value)
-        and sorted(map(str, one.value)) == sorted(map(str, other.value))
+        limit.integer == 0
+        or re.search(r"\.(ndim|dim\(\))$", size.label)
+        or (size.label.startswith("len(self") and not is_a_ceiling)
     ):
-        return "the sizes are the same, in another order, so `permute` or `transpose` the one that lies the other way."
-    if is_sequence(one.value) and is_sequence(other.value) and (fix := _of_two_shapes(scene, one.value, other.value)):
-        return fix
+        return ""
+    ways = "cut or resize the data that is too large" if is_a_ceiling else "pad or resize the data that is too small"
+    return f"leave out, {ways} for that. Or change the setting behind {limit}."
+
+
+def _below(values: Operand, limit: Operand, is_a_count: bool) -> str:
+    if values.has_fractions or not is_a_count or limit.value <= 1:
+        return f"mend the step or the settings that make {values}. If it is only on another scale, scale it."
+    fix = f"if they are classes or ids, number them from 0 with no gaps, and see that {limit} is how many there are."
+    return fix + " If they count from 1, subtract 1." * bool(
+        values.tensor.min() > 0 and values.tensor.max() == limit.value
+    )
+
+
+def _a_choice(_: Scene, demand: Demand) -> str:
+    if demand.relation is not ast.In:
+        return ""
+    return f"give {demand.left} one of those values. If you passed it by position, pass it by name."
+
+
+def _equal_counts(scene: Scene, demand: Demand) -> str:
+    one, relation, other = demand
+    if relation is not ast.Eq:
+        return ""
+    if all(is_sequence(x.value) and all(type(size) is int for size in x.value) for x in (one, other)):
+        return (
+            _of_two_shapes(scene, one.value, other.value) if torch.Size in (type(one.value), type(other.value)) else ""
+        )
     if all(re.search(r"\.(ndim|dim\(\))$", x.label) for x in (one, other)):
         return "give the one with fewer the dimension that it lacks, with `unsqueeze` or `keepdim=True`."
     if "missing_keys" in one.label:
         return (
-            "the other names were not found in what was loaded, so compare its keys, and any prefix, with the model's."
+            "those are the names that the model has and what was loaded lacks, so compare its keys, "
+            "and any prefix, with the model's."
         )
     if all(x.label.startswith("len(") for x in (one, other)):
         if any(scene.line.read(node) for x in (one, other) for node in getattr(x.node, "args", ())[:1]):
@@ -110,9 +154,14 @@ def _equal_counts(scene: Scene, part: ast.AST) -> str:
 
 
 def _of_two_shapes(scene: Scene, one: Sequence[int], other: Sequence[int]) -> str:
+    if sorted(one) == sorted(other):
+        return "the sizes are the same, in another order, so `permute` or `transpose` the one that lies the other way."
     steps = [written(link.node) for link in scene.behind()]
     if len(one) != len(other) and any(step.endswith(".squeeze()") for step in steps):
-        return "a bare `squeeze()` removes a batch of one too, so name the dimension, as in `squeeze(-1)`."
+        return (
+            "a bare `squeeze()` removes every dimension of size 1, a batch of one too. Name the one to remove, "
+            "or leave it out."
+        )
     if any("one_hot(" in step for step in steps):
         return f"if the labels were one-hot already, take their `argmax` first. Otherwise {_ANY}"
     if reading := weights_of_two_models(scene):

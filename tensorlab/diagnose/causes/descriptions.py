@@ -96,7 +96,11 @@ _KINDS = {
         "That method changes the model in place.",
         "call it on a line of its own, and do not assign its result.",
     ),
-    "Axes": ("a single plot", "`subplots` gives an array only for several.", "pass it `squeeze=False`."),
+    "Axes": (
+        "a single plot",
+        "`subplots` gives an array only for several.",
+        "leave the index out. To have an array even of one plot, pass `subplots` `squeeze=False`.",
+    ),
     "BytesIO|bytes": ("a file's bytes", "", "decode them first, with the library for that kind of file."),
     ".*": ("a `{}`", "", "see what gave it, and that this is the kind of object that the step takes."),
 }
@@ -157,7 +161,8 @@ def _by_content(scene: Scene, x: Operand, kind: str, made: Link | None) -> tuple
     if package_of(x.value) == "__main__" and not is_a(x.value, nn.Module | Dataset | type | FunctionType):
         inner = [f"`{x.label}{step}`" for step, part in stored_in(x.value) if is_tensor(part)]
         if inner and x.label:
-            return f"a `{kind}`", "", f"pass the tensor in it that you mean: {listed(inner, 'or', most=4)}."
+            fix = f"if you mean a tensor in it, pass that: {listed(inner, 'or', most=4)}."
+            return f"a `{kind}`", "", f"{fix} Otherwise give the class what this step needs, such as `__len__`."
     if made and kind == "bool" and isinstance(made.node, ast.Compare):
         why = (
             "`==` works element by element only between tensors or arrays. A list, a tuple or `None` gives one answer."

@@ -13,18 +13,22 @@ from tensorlab.diagnose.evidence.stand_ins import is_a, is_tensor
 from tensorlab.introspect.bindings import bindings_of, scope_of, surely_ran, targets_in, within
 from tensorlab.introspect.source import names_in, parent_of, written
 
-_NOT_IN_PLACE = "view|reshape|flatten|(un)?squeeze|permute|transpose|to|cuda|cpu|float|long|double|type"
+_RESHAPES = "view|reshape|flatten|(un)?squeeze|permute|transpose"
+_MOVES = "to|cuda|cpu"
+_CASTS = r"float|long|double|type|to(?=\(.*(torch\.(float|double|long|int)|dtype))"
 _PACKAGES = ("torch", "nn", "F", "np")
 
 
 def result_dropped(scene: Scene) -> Reading | None:
     """A line such as `x.view(...)` or `x.float()` makes a new tensor, and does nothing by itself."""
+    steps = _MOVES if "device" in scene.message else _RESHAPES
+    steps = _CASTS if re.search("dtype|[sS]calar type|Input type", scene.message) and steps != _MOVES else steps
     for use in (one for one in scene.behind(kind=ast.Name) if is_tensor(one.value)):
         name = use.node.id
         made = max((one.lineno for one in bindings_of(name, use.node).targets), default=0)
         for line in (one for one in within(scope_of(use.node)) if isinstance(one, ast.Expr)):
             between = made < line.lineno < use.node.lineno and surely_ran(line, use.node)
-            if between and re.fullmatch(rf"{name}\.({_NOT_IN_PLACE})\([^()]*\)", written(line.value)):
+            if between and re.fullmatch(rf"{name}\.({steps})\([^()]*\)", written(line.value)):
                 why = f"{use.at(line.value)} returns a new tensor, and that line does not keep it."
                 return why, f"assign it: `{name} = {written(line.value)}`."
     return None
@@ -60,7 +64,7 @@ def result_unused(scene: Scene) -> Reading | None:
         for line in within(scope):
             match line:
                 case ast.Assign([ast.Name(name)], ast.Call() as step) if made < line.lineno < use.node.lineno:
-                    is_reshaped = re.fullmatch(f"pad|interpolate|{_NOT_IN_PLACE}", step_name(step))
+                    is_reshaped = re.fullmatch(f"pad|interpolate|{_RESHAPES}", step_name(step))
                     if is_reshaped and name not in read and use.node.id in _data_in(use.at(step)):
                         return f"`{name}` is made from {use}, by {use.at(step)}, and is not used.", f"pass `{name}`."
     return None

@@ -74,7 +74,9 @@ def too_many_indices(scene: Scene) -> Finding:
         fix = f"`cat` adds no dimension, so use `stack` if the parts should have one. Otherwise {fix}"
     elif masks := [one for one in scene.arg(1).items if one and one.dtype == "bool" and one.ndim > rank > 0]:
         fix = f"the mask {masks[0].shaped}, so take out its spare dimension, such as a picture's colours."
-    elif found and (squeeze := scene.origin(x, r"(?<!un)squeeze\(")) and x.ndim == 0:
+        if found and rank == 1 and masks[0].tensor.numel() == x.shape[0]:
+            fix = f"the mask {masks[0].shaped}, so `flatten` it too."
+    elif found and (squeeze := scene.origin(x, r"(?<!un)squeeze\([^()]*\)$")) and x.ndim == 0:
         fix = f"the `squeeze` in {squeeze[1]} leaves nothing of a batch of one, so leave it out. Otherwise {fix}"
     elif found and rank == 4:
         fix = f"if the code is written for clips or volumes, `stack` several frames along dimension 2. Otherwise {fix}"

@@ -141,7 +141,7 @@ def needs_floats(scene: Scene) -> Finding:
     fix += " Scale audio samples to between -1 and 1 too." * (samples := dtype in ("int16", "int32") and not gradients)
     if scene.in_loss and x is scene.arg(0) and dtype != "uint8":
         fix = "pass the model's raw output first and the labels second. Do not take its `argmax` before the loss."
-        fix = "leave that cast out: it is the labels that need `.long()`." if step_name(x.node) == "long" else fix
+        fix += " Leave that cast out: only class labels need `.long()`." * (step_name(x.node) == "long")
     if scene.asked and "num_labels" in vars(scene.asked.callee.value) and "mse" in scene.message:
         fix = "with one label the model predicts a quantity, so pass floats. For classes, set `num_labels`."
     if scene.name in ("rand", "randn"):
@@ -181,18 +181,20 @@ def result_does_not_fit(scene: Scene) -> Finding:
     if "dropout" in scene.name.lower():
         fix = "if they are ids, put it after the embedding. If they are quantities, convert them with `.float()`."
         return Finding("dtype-mismatch", "dtypes", "Dropout scales its input, so it cannot take integers.", (), fix)
+    if "input types" in scene.message and not scene.tensors:
+        headline = "Tensors of different dtypes are joined into one that cannot hold them all."
+        return Finding("dtype-mismatch", "dtypes", headline, (), "give them, or every sample of a dataset, one dtype.")
     result, held = (*_named(scene), "another dtype")[:2]
     x = next((x for x in scene.tensors if x.dtype == held), scene.sole_unknown)
-    model = next((one.at(one.node.value) for one in scene.behind(x, ast.Attribute) if one.node.attr == "dtype"), None)
+    lenders = (one.at(one.node.value) for one in scene.behind(x, ast.Attribute) if one.node.attr == "dtype")
+    model = next((one for one in lenders if (lender := Operand(value=one.value)) and lender.dtype == held), None)
     return Finding(
         "dtype-mismatch",
         "dtypes",
         f"The result is {result}, and cannot be written in-place into {x}, which is {held}.",
         ("An in-place operation keeps its tensor's dtype. Dividing with `/`, or mixing in a float, gives floats.",),
-        f"it takes its dtype from {model}, so convert that with `{_cast(result)}` where it is made."
-        if model
-        else f"convert with `{_cast(result)}` first, or use the out-of-place form. For whole numbers, make the other "
-        "operands integers, and divide with `//`.",
+        f"convert with `{_cast(result)}` first, or use the out-of-place form. For whole numbers, make the other "
+        "operands integers, and divide with `//`." + f" Its dtype may come from {model}." * bool(model),
         None if model or is_shared(scene, x) else out_of_place(scene),
         pictures.shapes(scene.tensors, note="dtype"),
         specific=bool(x),

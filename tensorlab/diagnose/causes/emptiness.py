@@ -22,7 +22,7 @@ from tensorlab.diagnose.evidence.stages import step_name
 from tensorlab.diagnose.evidence.stand_ins import UNKNOWN, held, is_a
 from tensorlab.diagnose.explanation import Finding
 from tensorlab.introspect.bindings import loops_around, scope_of, targets_in
-from tensorlab.introspect.source import outwards, parent_of, written
+from tensorlab.introspect.source import names_in, outwards, parent_of, written
 
 _MAY_BE_EMPTY = "If it can rightly be empty, leave such samples out, or handle that case first."
 _FILTER = f"if something should have passed, mend that test or the data that it is applied to. {_MAY_BE_EMPTY}"
@@ -82,7 +82,9 @@ def _emptied(scene: Scene, x: Operand) -> Reading | None:
                 return found
             case ast.Subscript() if found := _sliced_past_the_end(link):
                 return found
-            case ast.Call(ast.Attribute(ast.Compare() as test, "nonzero")):
+            case ast.Call(ast.Attribute(ast.Compare() as test, "nonzero")) if not isinstance(
+                parent_of(link.node), ast.Subscript
+            ) or "[0]" in written(parent_of(link.node)):
                 return (
                     f"{link.at(test)} is true nowhere.",
                     "see that the values that it looks for are among those there.",
@@ -109,7 +111,8 @@ def _sliced_past_the_end(link: Link) -> Reading | None:
             return f"{link} stops at 0.", "mend the number or the setting that gives that 0."
         if 0 < size <= (part.start or 0):
             why = f"{link} starts at {part.start}, and {whole} ends at {size} there."
-            if loops_around(link.node):
+            counters = {name for loop in loops_around(link.node) for name in names_in(getattr(loop, "target", loop))}
+            if any(counters & set(names_in(one.node)) for one in link.at(link.node.slice).behind()):
                 return why, "stop the loop before that, as `range(0, len(data), size)` does."
             return why, f"give {whole} the columns, channels or positions that this slice is written for."
     return None

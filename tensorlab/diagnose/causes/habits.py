@@ -16,7 +16,7 @@ from tensorlab.diagnose.evidence.scene import Scene
 from tensorlab.diagnose.evidence.stages import step_name
 from tensorlab.diagnose.evidence.stand_ins import is_a
 from tensorlab.diagnose.evidence.trails import trail_to
-from tensorlab.introspect.source import written
+from tensorlab.introspect.source import parent_of, written
 
 _MOST_VIEWS = 4  # of each sample in a batch, as contrastive losses take
 _CLASH = r"must match the size|Sizes of tensors must match|[Tt]arget size \(|batch_size \("
@@ -42,8 +42,10 @@ def short_batches(scene: Scene) -> Iterator[tuple[Link, int, int]]:
 
 def short_batch(scene: Scene, lengths: set[int]) -> Reading | None:
     """The lengths are those of this batch and of a full one, or the same multiple of each."""
-    for link, held, full in short_batches(scene):
-        if any(lengths == {n * held, n * full} for n in range(1, _MOST_VIEWS + 1)):
+    batches = list(short_batches(scene))
+    for link, held, full in batches:
+        is_a_width = any(Operand(value=one.value).shape[1:] == (full,) for one, *_ in batches)
+        if any(lengths == {n * held, n * full} for n in range(1 + is_a_width, _MOST_VIEWS + 1)):
             why = f"{link} is a short batch: it holds {held}, and the loader's `batch_size` is {full}."
             fix = (
                 f"where a size is set to {full}, read it from the batch. Or skip the short one, with `drop_last=True`."
@@ -77,7 +79,7 @@ def batch_given_twice(scene: Scene) -> Reading | None:
 
 def state_of_several_layers(scene: Scene) -> Reading | None:
     links = scene.behind() if scene.layer is None and not scene.in_loss else []
-    if any(re.search(r"\[-\d|\.(view|reshape|mean|sum)\(", written(one.node)) for one in links[:12]):
+    if any(re.search(r"\[-\d|\[0\].*\[1\]|\.(view|reshape|mean|sum)\(", written(one.node)) for one in links[:12]):
         return None  # the layers may have been dealt with
     for link in (one for one in links if one.picks[:1] == (Place(1),) and is_a(one.callee, nn.RNNBase)):
         if (count := link.callee.num_layers * (1 + link.callee.bidirectional)) > 1:
@@ -131,6 +133,8 @@ def frames_against_samples(scene: Scene, a: Operand, b: Operand) -> Reading | No
 
 
 def weights_of_two_models(scene: Scene, *_: Operand) -> Reading | None:
-    if not any(re.fullmatch("state_dict|(named_)?parameters", step_name(one.node)) for one in scene.behind()):
+    calls = (one.node for one in scene.behind(kind=ast.Call))
+    listings = [one for one in calls if re.fullmatch("state_dict|(named_)?parameters", step_name(one))]
+    if all(written(parent_of(one)).startswith("next(") for one in listings):  # the first is asked only for its device
         return None
-    return "These come from models' weights, so a layer has another size in one than in the other.", COPY_ALIKE
+    return "If these are two models' weights, a layer has another size in one than in the other.", COPY_ALIKE

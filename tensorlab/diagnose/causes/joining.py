@@ -31,7 +31,16 @@ def _part(scene: Scene, place: int) -> Operand:
 def sizes_differ(scene: Scene) -> Finding:
     if scene.name == "vstack" and all(x and x.ndim == 1 for x in scene.arg(0).items):
         headline = "`vstack` makes a row of each vector, and these have unequal lengths."
-        return Finding("cat-stack", "combining", headline, (), "to join them end to end, use `torch.cat`.")
+        return Finding(
+            "cat-stack",
+            "combining",
+            headline,
+            (),
+            (
+                "for a row each, pad them with `pad_sequence(..., batch_first=True)`. To join them end to end, "
+                "use `torch.cat`."
+            ),
+        )
     along, expected, got, place = scene.numbers[:4]
     first, odd = _part(scene, 0), _part(scene, place)
     found = bool(first and odd) and first.ndim == odd.ndim and expected in first.shape and got in odd.shape
@@ -64,17 +73,10 @@ def _unequal_sizes(scene: Scene, first: Operand, odd: Operand, unequal: list[int
     if along and 0 in unequal and 1 in (first.shape[0], odd.shape[0]):
         fix = "if the one with a batch of 1 is for every sample, as a class token is, `expand` it first."
         return "", f"{fix} Otherwise lay both out with the same batch in dimension 0."
-    if along == 0 and unequal == [1] and first.ndim > 2 and first.shape[0] == 1:
-        return "", "to batch them, pad them to one length. To join them end to end, leave out the dimension of size 1."
     if along == 0 and unequal == [1]:
-        fix = "to put them side by side, pass `dim=1`. If each has its samples as columns, transpose them."
-        return "", f"{fix} If they are two batches, {EQUALISE}"
-    for x, other in ((first, odd), (odd, first)) if len(unequal) == 2 and first.ndim == 2 else ():
-        if x.shape[along] == other.shape[1 - along] != 1 and x.shape[0] > x.shape[1]:
-            return (
-                f"{x} would fit if it were transposed.",
-                f"if it lies the other way, transpose it. Otherwise {EQUALISE}",
-            )
+        return "", _differing_in_width(first)
+    if found := _lying_the_other_way(first, odd, along, unequal):
+        return found
     if abs(expected - got) == 1 == along and 0 not in unequal and (not first or first.ndim > 2):
         fix = "pad, crop or `interpolate` them to one size, or use an input whose size the pooling divides exactly. "
         return _ROUNDED, fix + "If one is made with fixed sizes, read them from the other's `shape`."
@@ -87,6 +89,28 @@ def _unequal_sizes(scene: Scene, first: Operand, odd: Operand, unequal: list[int
         return "", f"{EQUALISE} {fix}"
     clashing = Size.first_unequal(first, odd, (dim for dim in unequal if dim != along))
     return (by_their_sources(scene, *clashing) if clashing and along else None) or ("", fix)
+
+
+def _differing_in_width(first: Operand) -> str:
+    if first.ndim > 2 and first.shape[0] == 1:
+        return (
+            "to join them along the dimension in which they differ, pass `dim=1`. To batch them, pad them to one size."
+        )
+    fix = "to put them side by side, use `cat` with `dim=1`. If each has its samples as columns, transpose them."
+    return f"{fix} If they are two batches, {EQUALISE}"
+
+
+def _lying_the_other_way(first: Operand, odd: Operand, along: int, unequal: list[int]) -> Reading | None:
+    if len(unequal) != 2:
+        return None
+    if first.ndim > 3 and first.shape[-2:] == odd.shape[:-3:-1] and first.shape[-1] != first.shape[-2]:
+        fix = "see that each size is given as (height, width), or transpose one."
+        return "Their last two sizes are exchanged.", fix
+    for x, other in ((first, odd), (odd, first)) if first.ndim == 2 else ():
+        if x.shape[along] == other.shape[1 - along] != 1 and x.shape[0] > x.shape[1]:
+            fix = f"if it lies the other way, transpose it. Otherwise {EQUALISE}"
+            return f"{x} would fit if it were transposed.", fix
+    return None
 
 
 def unequal_for_stack(scene: Scene) -> Finding:
@@ -147,7 +171,8 @@ def _unequal_samples(scene: Scene, one: tuple[int, ...], other: tuple[int, ...],
 
 def _infers_its_classes(scene: Scene) -> bool:
     methods = filter(None, map(definition_of, methods_of(getattr(scene.local("fetch", "self"), "dataset", None))))
-    calls = (one for method in methods for one in ast.walk(method) if isinstance(one, ast.Call))
+    for_one_sample = (one for one in methods if one.name != "__init__")
+    calls = (one for method in for_one_sample for one in ast.walk(method) if isinstance(one, ast.Call))
     return any(step_name(one) == "one_hot" and len(one.args) + len(one.keywords) == 1 for one in calls)
 
 

@@ -106,7 +106,11 @@ def of_that_type(scene: Scene) -> Finding | None:
         what, (why, fix) = "one number", _one_for_several(scene, x)
     elif type(x.value) is str and "integer" in scene.message:
         what, why = f"the text {shorten(x.value)!r}", whence(scene, x)
-        fix = "convert it with `int`." if x.value.isdigit() else "see how it is read or passed, since it is no number."
+        fix = (
+            "convert it with `int`."
+            if re.fullmatch(r"\s*[-+]?\d+\s*", x.value)
+            else "see how it is read or passed, since it is no whole number."
+        )
     return Finding("wrong-arguments", "creation", f"{x} is {what}, which {needs} cannot use.", (why,), fix)
 
 
@@ -133,7 +137,10 @@ def _one_for_several(scene: Scene, x: Operand) -> Reading:
     if scene.from_loader and scene.local("__getitem__", x.label) is x.value:
         return "A loader asks its dataset for one index at a time.", "return that one sample."
     if math.isnan(x.value):
-        return "It is NaN, as an empty cell of a table is.", "drop such rows, or fill them with text."
+        return (
+            "It is NaN.",
+            "if it is an empty cell of a table, drop such rows, or fill them with text. Otherwise pass a list.",
+        )
     if scene.raised_in_torch:
         fix = "give every part's length or share." if "split" in scene.name else f"put it in a tuple: `({x.label},)`."
         return whence(scene, x), fix

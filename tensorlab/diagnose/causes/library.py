@@ -55,10 +55,14 @@ def _to_fit(scene: Scene, model: Operand, given: list[Operand]) -> str:
         return fix + "If they describe the same tokens, make them equally long."
     if "MultipleChoice" in type(model.value).__name__:
         return "give it ids of shape (batch, choices, tokens)."
-    if getattr(type(model.value), "main_input_name", "") == "input_values" and given[0].ndim != 2:
-        return "give it the sound itself, as (batch, samples), and not features that were made from it."
+    if "conv_stride" in config and any(x.ndim != 2 and x.tensor.is_floating_point() for x in given):
+        return (
+            "give it the sound itself, as (batch, samples): no dimension for channels, "
+            "and no features that were made from it."
+        )
     fix = "compare these shapes with what the model's documentation asks for."
-    is_one_sample = given[0].ndim < 2 or (given[0].ndim == 3 == given[0].shape[0])
+    main = max(given, key=lambda x: x.ndim)
+    is_one_sample = main.ndim < 2 or (main.ndim == 3 == main.shape[0])
     return fix + " It usually needs a batch dimension first." * is_one_sample
 
 
@@ -114,12 +118,16 @@ def _beyond_positions(finding: Finding, scene: Scene) -> Finding:
         if len(sizes) != 1 or sizes == ["vocab_size"]:
             return finding
         fix = (
-            f"scale or renumber the input of {table} to lie below that, or build the model with a larger `{sizes[0]}`."
+            f"scale or renumber the input of {table} to lie between 0 and that, "
+            f"or build the model with a larger `{sizes[0]}`."
         )
         return replace(
             finding, cause=(f"Its size matches `{sizes[0]}` in the model's `config`.", *finding.cause), fix=fix
         )
-    headline = f"The input needs more than the {len(table.value.weight)} positions that the model has learnt."
+    if (ids := scene.arg(0)).readable and ids.tensor.min() < 0:
+        return finding
+    count = len(table.value.weight) - vars(table.value).get("offset", 0)
+    headline = f"The input needs more than the {count} positions that the model has learnt."
     fix = "shorten it. When the model writes text, the new tokens count too, so lower `max_length` or `max_new_tokens`."
     if scene.asked and has_a_cache(scene.asked):
         fix = f"the cache holds the earlier tokens, so pass only the newest with it. If you do already, {fix}"

@@ -54,7 +54,9 @@ def _to_its_limit(scene: Scene, config: dict[str, Any], given: list[Operand]) ->
             return f"leave out or cut the samples for which {x} is longer than {limit}, special tokens included."
         if x.shape[-1] != limit and x.ndim == 2 and "features" in scene.message:
             return f"if {x} is the sound itself, pass it through the model's feature extractor first."
-        if x.shape[-1] != limit and x.ndim == 3:
+        if x.shape[-1] != limit == x.shape[-2:][0] and x.ndim == 3:
+            return f"if {x} is stored the other way round, `transpose(1, 2)` it."
+        if x.shape[-1] != limit and x.ndim == 3 and "length" in scene.message:
             return f"pad or cut {x} to {limit} in its last dimension, as the model's own processor does by default."
     if named := [name for name in config if "_" in name and name in re.findall(r"\w+", scene.message)]:
         return (

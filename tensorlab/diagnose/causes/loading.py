@@ -2,6 +2,7 @@
 
 import ast
 import re
+from types import FunctionType
 
 import numpy as np
 from torch.utils.data import BatchSampler, DataLoader, Dataset, IterableDataset
@@ -28,10 +29,13 @@ def not_for_a_batch(scene: Scene) -> Finding:
     elif kind.startswith("PIL"):
         fix = "convert each picture in the dataset: an image with torchvision's `ToTensor()` as its transform, "
         fix += "and a mask of labels with `torch.from_numpy(np.array(mask))`."
-    elif is_a(scene.local("collate", "elem"), Dataset) and not kind.endswith(("Subset", "Dataset")):
-        fix = "it is a dataset itself, so have `__getitem__` return one of its samples."
-    elif kind.endswith(("Subset", "Dataset")):
-        fix = "give the loader one dataset, not a list such as `random_split` returns, or a tuple from a stray comma."
+    elif is_a(scene.local("collate", "elem"), Dataset) or kind.endswith(("Subset", "Dataset")):
+        fix = (
+            "give the loader one dataset, not a list such as `random_split` returns, "
+            "or a tuple from a stray comma. `ConcatDataset` joins several."
+        )
+        if is_a(getattr(scene.local("fetch", "self"), "dataset", None), Dataset):
+            fix = "it is a dataset itself, so have `__getitem__` return one of its samples."
     elif kind.endswith("Path"):
         fix = "return `str(path)` from the dataset's `__getitem__`, or leave the path out."
     elif kind == "NoneType":
@@ -109,7 +113,9 @@ def no_length(scene: Scene) -> Finding | None:
     why = "A `DataLoader` asks for `len(dataset)` to choose its indices."
     fix = "define `__len__`, with two underscores on each side, and pass a dataset that has been built, not its class."
     source = getattr(scene.local("__iter__", "self"), "__dict__", {}).get("data_source")
-    if hasattr(type(source), "__iter__") and not hasattr(type(source), "__getitem__"):
+    if type(source) is FunctionType:
+        fix = "it is a function, so call it, and pass the dataset that it returns."
+    elif hasattr(type(source), "__iter__") and not hasattr(type(source), "__getitem__"):
         fix = "a source that can only be looped over must be an `IterableDataset`: make that its base class."
     elif source is not None and not is_a(source, type) and not hasattr(type(source), "__getitem__"):
         fix = (

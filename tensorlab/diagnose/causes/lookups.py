@@ -81,8 +81,8 @@ def no_key(scene: Scene) -> Finding | None:
 def _not_in_an_encoding(scene: Scene, table: Operand) -> Finding | None:
     if package_of(table.value) != "transformers" or scene.message != "'token_type_ids'":
         return None
-    why = "A tokenizer gives them only for a model that has segments, as BERT does and RoBERTa does not."
-    fix = "leave them out, or use zeros in their place."
+    why = "By default a tokenizer gives them only for a model that has segments, as BERT does and RoBERTa does not."
+    fix = "if your model has none, leave them out. If it has, pass the tokenizer `return_token_type_ids=True`."
     return Finding("lookup", "transformer", f"{table} has no `token_type_ids`.", (why,), fix)
 
 
@@ -110,7 +110,7 @@ def _mistaken_key(table: Operand, key: str | int) -> Reading | None:
 def _absent_key(table: Operand, key: str | int, origin: str) -> Reading:
     keys, values = (list(islice(part(table.value), _MOST_KEYS)) for part in (dict.keys, dict.values))
     if "params" in keys and "lr" in keys:
-        return "Each kind of optimizer has its own settings.", "read it with `get`, or use one that has it."
+        return "Each kind of optimizer has its own settings.", "use one of its keys, or an optimizer that has this one."
     if any(map(is_tensor, values)):
         return "", "use one of its keys, or add this one where the dict is made, or to the setting that lists them."
     if keys and all(type(one) is int for one in (key, *keys)) and max(keys) < 2 * dict.__len__(table.value):
@@ -230,7 +230,7 @@ def beyond_an_array(scene: Scene) -> Finding | None:
     if not x.known and (sizes := scene.find(r"for axis \d+ with size (\d+)")):
         why, fix = past_the_end(scene, x, int(sizes[0]))
         return Finding("index-out-of-range", "indexing", f"{x} has no position {scene.numbers[0]}.", (why,), fix)
-    if type(x.value) not in (np.ndarray, list, tuple):
+    if type(x.value) not in (np.ndarray, list, tuple) or x.label.endswith(".shape"):
         return None
     index = scene.arg(1)
     asked = scene.numbers[0] if scene.numbers else index.integer

@@ -111,7 +111,14 @@ def _at_each_position(scene: Scene, scores: Operand, labels: Operand) -> Advice 
     if scores.ndim == labels.ndim + 1 and len(scores.tensor) == len(labels.tensor):
         if scores.ndim == 3:
             why = f"If the classes are last, {scores.shape[1]} positions meet {labels.shape[1]} labels."
-            return why, "cut both to one length, as a shift by one token must, and `transpose(1, 2)` the scores.", None
+            return (
+                why,
+                (
+                    "cut both to one length, as a shift by one token must, "
+                    "and see that the classes are in dimension 1: `transpose(1, 2)` moves them there from the end."
+                ),
+                None,
+            )
         why = "The model's output and the labels cover different sizes."
         return why, "resize or crop one to the other, or give the convolutions `padding`.", None
     if scores.ndim == labels.ndim and 1 in (labels.shape[1], labels.shape[-1]):

@@ -24,7 +24,9 @@ def in_another_order(one: tuple[int, ...], other: tuple[int, ...]) -> Reading | 
     if one == other or sorted(one) != sorted(other):
         return None
     for first, last in ((one, other), (other, one)):
-        if len(last) > 2 and last[-1] <= _MOST_CHANNELS and first == (*last[:-3], last[-1], *last[-3:-1]):
+        is_a_picture = len(last) > 2 and last[-1] <= _MOST_CHANNELS and last[-1] < min(last[-3:-1])
+        is_a_picture = is_a_picture and (len(last) > 3 or last[-1] in (3, 4) or last[0] == last[1])
+        if is_a_picture and first == (*last[:-3], last[-1], *last[-3:-1]):
             why = "One has its channels first, as PyTorch has them, and the other last, as image libraries do."
             back, forward = (
                 (*range(len(last) - 3), *(len(last) - n for n in order)) for order in ((2, 1, 3), (1, 3, 2))

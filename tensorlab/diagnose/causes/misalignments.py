@@ -112,7 +112,12 @@ def _as_a_table(scene: Scene, x: Operand, other: Operand) -> Reading | None:
     stored = isinstance(x.node, ast.Attribute) or is_a(x.value, nn.Parameter) or "pos" in x.label
     stored = stored and not isinstance(x.node, ast.Subscript)
     has_its_length = x.shape[0] == other.shape[1] or isinstance(x.node, ast.Subscript)
-    if along == [-3] and x.shape[1] == 1 < min(other.shape[1], x.shape[2]) and not stored and has_its_length:
+    if (
+        along == [-3]
+        and x.shape[1] == 1 < min(other.shape[1], x.shape[2])
+        and has_its_length
+        and (not stored or x.shape[0] == other.shape[1])
+    ):
         why = f"{x} is laid out as (positions, 1, features), as a table is for input with the sequence first."
         return why, "for input with the batch first, make it (1, positions, features) and slice dimension 1."
     batch_first = x.shape[0] == 1 < min(x.shape[1:]) and (is_a(x.value, nn.Parameter) or along == [-2])
@@ -145,7 +150,7 @@ def _nearly_equal(scene: Scene, x: Operand, other: Operand) -> Reading | None:
         return why, "use inputs of a size that every stride divides, mend the padding, or resize or crop one."
     if any(re.search(r"(?i)pool|::\w", written(link.node)) for link in scene.behind()):
         return why, "use a length that the stride divides, an odd window for equal padding, or crop the longer."
-    return "", EQUALISE
+    return None if found[-1].axis == -x.ndim else ("", EQUALISE)
 
 
 def by_role(scene: Scene, x: Operand, other: Operand) -> Reading | None:

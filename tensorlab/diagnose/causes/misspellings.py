@@ -68,14 +68,17 @@ def misnamed(scene: Scene, x: Operand, name: str) -> Finding:
 
 
 def _meant_of_a_module(scene: Scene, x: Operand, name: str) -> Reading | None:
-    if scene.name == "getattr" and any(link.callee is torch.load for link in scene.behind()):
+    if scene.name == "getattr" and any(link.callee is torch.load for link in scene.behind(scene.arg(1))):
         why = "The name comes from a saved file, which may be for another model."
         return why, "build the model as it was when that was saved, or load the right file."
     if test := _set_only_if(scene):
         fix = "mend that test or the settings that it reads, or use it only under the same test."
         return f"It is set only when {test}.", fix
     if name == "generate" and package_of(x.value) == "transformers":
-        return "It has no head that predicts tokens.", "load it with `AutoModelForCausalLM` or `AutoModelForSeq2SeqLM`."
+        return (
+            "This class is not made for writing text.",
+            "load it with `AutoModelForCausalLM` or `AutoModelForSeq2SeqLM`.",
+        )
     instead = _OF_A_MODEL.get(name) if x.label != "self" or name == "device" else None
     wrapped = vars(x.value).get("_modules", {}).get("module")
     if not instead and wrapped is None and (inner := holders(x, name)):
@@ -144,13 +147,19 @@ def not_in_pytorch(x: Operand, name: str) -> Finding:
 
 def _elsewhere(x: Operand, name: str, public: dict[str, str]) -> Reading | None:
     """`public` holds the names that `x` does have, by their spelling in small letters."""
-    if is_a(x.value, torch.Tensor) and hasattr(torch.Tensor, f"{name}_"):
+    if is_a(x.value, torch.Tensor) and hasattr(torch.Tensor, f"{name}_") and name not in ("apply", "map"):
         return f"There is `{name}_`, which works in place.", "add the underscore."
     homes = _homes_of(x, name, public)
     owners = [
         what for what, kind in _OWNERS.items() if is_a(x.value, ModuleType | torch.Tensor) and hasattr(kind, name)
     ]
-    if owners and not homes and is_a(x.value, ModuleType) and not x.value.__name__.endswith(x.label):
+    if (
+        owners
+        and not homes
+        and is_a(x.value, ModuleType)
+        and not x.value.__name__.endswith(x.label)
+        and x.label not in ("F", "np", "T")
+    ):
         return f"It is the package `{x.value.__name__}`.", f"pass or assign {listed(owners, 'or')} in its place."
     if owners and not homes:
         return f"It belongs to {listed(owners, 'or')}.", f"write `.{name}` after the name of yours."

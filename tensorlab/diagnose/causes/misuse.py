@@ -81,6 +81,10 @@ def _called_by_mistake(scene: Scene, x: Operand) -> tuple[str, str, str] | None:
             "if it was a function until a line such as `loss = loss(...)`, give the two different names, and make the "
         )
         return "a tensor", "", f"{fix}function again. Otherwise write `*` to multiply, or square brackets to index."
+    return _another_value_called(scene, x, kind)
+
+
+def _another_value_called(scene: Scene, x: Operand, kind: str) -> tuple[str, str, str] | None:
     if type(x.value) in (list, tuple) and x.value and all(is_a(one, nn.Module) for one in x.value):
         why = "A comma after a layer makes a tuple of it." * (len(x.value) == 1)
         return f"a {kind} of layers", why, "assign the layer alone, or put several in an `nn.Sequential`."
@@ -97,11 +101,10 @@ def _called_by_mistake(scene: Scene, x: Operand) -> tuple[str, str, str] | None:
     if type(x.value) is list and x.value and all(map(callable, x.value)) and is_beside_tensors(scene):
         return "a list of functions", whence(scene, x), "join them into one that calls each in turn, as `Compose` does."
     if type(x.value) in (str, int, float, type(None)) and x.node and is_beside_tensors(scene):
-        return (
-            f"`{shorten(repr(x.value))}`",
-            whence(scene, x),
-            "give it a function or a built layer, or skip the call when there is none.",
-        )
+        fix = "give it a function or a built layer, or skip the call when there is none."
+        if type(x.value) in (int, float):
+            fix = "to multiply, write `*`. If it should be a function, see where the name was given this number."
+        return f"`{shorten(repr(x.value))}`", whence(scene, x), fix
     if package_of(x.value) != "torch":
         return None
     use = "loop over it for its batches" if is_a(x.value, DataLoader) else "call one of its methods"
@@ -158,6 +161,7 @@ def not_spread(scene: Scene) -> Finding | None:
         fix = "pass it without the stars, or under its name. Or make it one dict of arguments."
         return _slip(f"`**` spreads a dict, and {x} is a `{kind}`.", whence(scene, x), fix)
     fix = "pass a tuple. One of a single number needs its comma: `(n,)`."
+    fix = "see that the step that makes it returns one." if x.value is None else fix
     return _slip(f"`*` spreads a tuple or a list, and {x} is a `{kind}`.", whence(scene, x), fix)
 
 

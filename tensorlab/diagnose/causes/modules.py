@@ -64,7 +64,8 @@ def no_forward(scene: Scene) -> Finding:
     if is_a(model, nn.ModuleList | nn.ModuleDict):
         why, fix = "It only holds layers, and does not run them.", "loop over it, or use `nn.Sequential(*layers)`."
         listings = (link for link in scene.behind(kind=ast.Call) if step_name(link.node) in ("children", "modules"))
-        if listing := next(listings, None):
+        is_built_here = any(link.callee in (nn.ModuleList, nn.ModuleDict) for link in scene.chain(scene.callee))
+        if not is_built_here and (listing := next(listings, None)):
             fix = (
                 "keep the model whole, with `nn.Identity()` for its last layer, or use a hook or a method of its own. "
             )

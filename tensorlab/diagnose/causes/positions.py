@@ -43,6 +43,9 @@ class _Overrun(NamedTuple):
 def past_the_end(scene: Scene, whole: Operand, length: int) -> Reading:
     parts = [one for one in scene.arg(1).items if type(one.value) is not slice]
     parts = [scene.arg(1)] if type(scene.arg(1).value) is list else parts
+    if (axis := scene.find(r"for axis (\d+)")) and len(given := scene.arg(1).items) > max(1, int(axis[0])):
+        is_plain = all(type(one.value) in (int, slice) for one in given)
+        parts = [given[int(axis[0])]] if is_plain else parts
     asked = [int(number) for number in scene.find(r"index (\d+) is")]
     spans = [(one, span) for one in parts if (span := _span(one)) and all(span[0] <= n <= span[1] for n in asked)]
     unknown = [(one, (max(asked, default=length),) * 2) for one in parts if not one.known or (one and not one.real)]
@@ -70,13 +73,9 @@ def _written_out(overrun: _Overrun) -> Reading | None:
         if type(overrun.whole.value) is np.ndarray
         else ()
     )
-    if (
-        len(shape) == 3
-        and shape[2] == 1 == overrun.length
-        and overrun.position.node is overrun.scene.arg(1).items[-1].node
-    ):
-        return "A grey picture has one channel.", "if this is one, handle that case, or load it with three."
     fix = "take a position that it has, or see why it holds so few."
+    if shape[2:] == (1,) == (overrun.length,) and overrun.position.node is overrun.scene.arg(1).items[-1].node:
+        return "", f"{fix} If it is a grey picture, handle that case, or load it with three channels."
     return "", fix + " A batch may hold one sample, as the last often does." * (shape[:1] == (1,) == (overrun.length,))
 
 
@@ -85,12 +84,17 @@ def _counted_by_a_loop(overrun: _Overrun) -> Reading | None:
         match link.node, link.picks:
             case ast.Call(ast.Name("range"), limits), [Place()]:
                 return _over_a_range(overrun, link, link.at(limits[min(1, len(limits) - 1)]))
-            case ast.Call(ast.Name("enumerate"), [items, *_]), [Place(), Place(0)]:
+            case ast.Call(ast.Name("enumerate"), [items], []), [Place(), Place(0)]:
                 return _over_items(overrun, link.at(items))
     return None
 
 
 def _over_a_range(overrun: _Overrun, loop: Link, stop: Link) -> Reading:
+    if len(loop.node.args) == 3 and loop.at(loop.node.args[0]).value == overrun.high == overrun.length:
+        return (
+            f"{overrun.position} starts at {overrun.high}, in {loop}.",
+            "to count down from the last item, start one lower.",
+        )
     settings = spelt([one for one in settings_in(stop) if one.node is not stop.node or one.name])
     why = f"{overrun.position} comes from {loop}" + (f", and so from {settings}." if settings else ".")
     if len(loop.node.args) == 2 and loop.at(loop.node.args[0]).value == 1 and stop.value == overrun.length + 1:
@@ -115,8 +119,15 @@ def _chosen_by_scores(overrun: _Overrun) -> Reading | None:
     steps = (link for link in overrun.scene.behind(overrun.position, ast.Call)[:4])
     if (choice := next((one for one in steps if _CHOOSING.fullmatch(step_name(one.node))), None)) is None:
         return None
-    why = f"The index is chosen by {choice}, which picks among more than {overrun.length}."
-    fix = f"if those are a model's scores, it needs one output for each item of {overrun.whole}. "
+    scores = next(filter(None, (Operand(value=choice.at(one).value) for one in _given_to(choice.node))), Operand())
+    why = f"The index comes from {choice}."
+    if scores and overrun.length in scores.shape:
+        fix = "see that it gives positions and not values, and that its `dim` is the one of size "
+        return (
+            f"{why} That is given shape {scores.shape}.",
+            f"{fix}{overrun.length}. With no `dim`, it counts through every element.",
+        )
+    fix = f"if it picks among a model's scores, that needs one output for each item of {overrun.whole}. "
     return (
         why,
         (
@@ -124,6 +135,10 @@ def _chosen_by_scores(overrun: _Overrun) -> Reading | None:
             f"Otherwise choose among the first {overrun.length} only."
         ),
     )
+
+
+def _given_to(call: ast.Call) -> list[ast.expr]:
+    return [*([call.func.value] if isinstance(call.func, ast.Attribute) else ()), *call.args[:1]]
 
 
 def _shifted(overrun: _Overrun) -> Reading | None:
@@ -148,8 +163,8 @@ def _from_data(overrun: _Overrun) -> Reading:
     if any(batch.value is whole.value for batch, *_ in short_batches(scene)):
         return f"{why} {whole} is a short batch.", "make the indices from its own length, or use `drop_last=True`."
     if high > 2 * length and 100 < high < 256 and low < high:
-        why += " A picture's grey levels, or raw ids, go that high."
-        return why, "map the values that occur to numbers from 0, as a mask's colours must be mapped to classes."
+        fix = "if they are raw ids or a mask's grey levels, map the values that occur to numbers from 0."
+        return why, f"{fix} Otherwise see that they were made for {whole}, and not for something longer."
     fix = (
         f"see that the index is the one you meant, and is not left from other data. If it is right, {overrun.enlarge}."
     )

@@ -7,7 +7,7 @@ from types import FunctionType, MethodType
 
 import numpy as np
 from torch import Tensor
-from torch.optim.lr_scheduler import LRScheduler
+from torch.optim.lr_scheduler import CyclicLR, OneCycleLR
 
 from tensorlab.diagnose.causes import pictures
 from tensorlab.diagnose.causes.kinds import of_that_type, setting_of_that_type
@@ -53,13 +53,12 @@ def divided_by_setting(scene: Scene) -> Finding | None:
     if not scene.raised_in_torch:
         return None
     owner = scene.local(scene.frames[-1].f_code.co_name, "self")
-    divisors = re.findall(r"[/%] \(?self(\.\w+)", scene.raising_source)
+    divisors = re.findall(r"[/%] \(?(?:\d+ \* )?self(\.\w+)", scene.raising_source)
     zeros = [name[1:] for name, value in stored_in(owner) if name in divisors and type(value) is int and value == 0]
-    if not zeros and is_a(owner, LRScheduler):
-        headline = f"A phase of this `{type(owner).__name__}` is too short, and it divides by that length."
-        return Finding(
-            "wrong-arguments", "training", headline, (), "give the warm-up and the whole schedule more steps."
-        )
+    if not zeros and is_a(owner, OneCycleLR | CyclicLR) and "step" in scene.raising_source:
+        headline = f"A phase of this `{type(owner).__name__}` has no steps, and it divides by that length."
+        fix = "choose its settings so that the rise and the fall each have several steps."
+        return Finding("wrong-arguments", "training", headline, (), fix)
     if not zeros:
         return None
     headline = f"`{type(owner).__name__}` was built with `{zeros[0]}=0`, and divides by it."
@@ -188,6 +187,14 @@ def not_implemented(scene: Scene) -> Finding | None:
     owner = scene.local(name, "self")
     if scene.message or not scene.raised_in_torch or owner is UNKNOWN:
         return None
+    if package_of(owner) == "__main__" and name in vars(type(owner)):
+        return Finding(
+            "no-such-name",
+            "creation",
+            f"The base class has no `{name}` to build on.",
+            (),
+            "leave out the call through `super()`, and do its work in yours.",
+        )
     fix = (
         f"define `{name}` in that class."
         if package_of(owner) == "__main__"

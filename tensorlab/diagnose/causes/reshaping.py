@@ -75,15 +75,19 @@ def _is_a_selection(scene: Scene, x: Operand) -> bool:
 
 
 def _misjudged_size(scene: Scene, x: Operand, wanted: tuple[int, ...]) -> Advice:
-    if 0 in wanted and 1 in x.shape:
-        why = "A side of 1 has been halved to 0."
-        return why, "use a larger input, or fewer of the levels that halve it.", None
+    if 0 in wanted and x.ndim > 3 and 1 in x.shape[2:]:
+        why = "One of the new sizes is 0, as when a side of 1 is halved."
+        return (
+            why,
+            "if so, use a larger input, or fewer of the levels that halve it. Otherwise see what gives that 0.",
+            None,
+        )
     is_a_picture = len(wanted) > 2 and wanted[-1] == 3 and min(wanted) > 0 and min(wanted[-3:-1]) > 4
     if is_a_picture and x.tensor.numel() == 4 * math.prod(wanted[:-1]):
         return "That is enough for 4 channels, as with transparency.", "load pictures with `convert('RGB')`.", None
     if x.ndim > 1 and len(wanted) > 1 and min(wanted) > 0 and math.prod(wanted[1:]) == math.prod(x.shape[1:]):
         return _in_its_first_size(scene, x, wanted)
-    if x.ndim == 3 and len(wanted) == 4 and (grid := _grid_of(wanted, x.shape[1])):
+    if x.ndim == 3 and len(wanted) == 4 and x.shape[1] not in wanted and (grid := _grid_of(wanted, x.shape[1])):
         why = f"Its {x.shape[1]} positions are a grid of {product(grid)}, and {x.shape[1] - math.prod(grid)} more."
         return why, f"if that is a class token, leave it out first, with `[:, {x.shape[1] - math.prod(grid)}:]`.", None
     reading = (_in_each_sample(scene, x, wanted) if x.ndim > 1 else None) or _in_its_rows(scene, x, wanted)

@@ -17,8 +17,8 @@ from tensorlab.diagnose.explanation import Finding
 from tensorlab.facts.graph import read_graph
 from tensorlab.figures.graph_words import label_of
 from tensorlab.figures.text import listed
-from tensorlab.introspect.bindings import bindings_of, parameters_of, scope_of
-from tensorlab.introspect.source import definition_of, outwards, written
+from tensorlab.introspect.bindings import bindings_of, parameters_of, scope_of, surely_ran
+from tensorlab.introspect.source import definition_of, outwards, statement_of, written
 
 _ANY_SECOND_PASS = (
     "`detach()` what is carried between steps, recompute stored outputs inside the loop, or sum the losses and "
@@ -95,10 +95,18 @@ def _called_twice(scene: Scene) -> Reading | None:
     first = next((one for one in reversed(scene.line.earlier) if step_name(one) == "backward"), None)
     if first is None or any("retain_graph" in written(one) for one in first.keywords):
         return None
+    if not surely_ran(statement_of(first), scene.line.statement):
+        return None
     why = f"`{written(first)}` comes before it."
     fix = "if one loss should not train what the two share, as a GAN's discriminator does not train its generator, "
     fix += "`detach()` that in it. If both train it in one step, sum them and call `backward` once, or give the first "
-    return why, f"{fix}`retain_graph=True`. If the weights change in between, run the forward pass again."
+    return (
+        why,
+        (
+            f"{fix}`retain_graph=True`. If the weights change in between, run the forward pass again. "
+            "If they share nothing, look for a list or a state that is kept from an earlier step."
+        ),
+    )
 
 
 def kept_by_a_module(scene: Scene, loss: Operand) -> Reading | None:

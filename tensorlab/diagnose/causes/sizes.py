@@ -28,8 +28,7 @@ def with_origins(finding: Finding, scene: Scene) -> Finding:
 
 def left_at_its_default(finding: Finding, scene: Scene) -> Reading | None:
     numbers = filter(None, (_number(scene, size) for size in finding.sizes))
-    groups = [list(settings_in(number)) for number in numbers]
-    defaults = [one for group in groups if all(one.is_default for one in group) for one in group]
+    defaults = [one for number in numbers for one in settings_in(number) if one.is_default]
     if finding.code or not defaults:
         return None
     sources = [source_of(scene, size) for size in finding.sizes]

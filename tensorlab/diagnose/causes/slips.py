@@ -106,7 +106,9 @@ def short_slice(scene: Scene) -> Reading | None:
             asked, left = stop - start, len(range(size)[part])
             # The lengths are in the message only if this is the dimension that clashes.
             past_the_end = 0 <= start < size < stop and scene.says(left) and (start or scene.says(asked))
-            if past_the_end or (start < 0 == stop and left < asked):
+            if past_the_end or (
+                start < 0 == stop and left < asked and (scene.says(left) or scene.says(asked) or scene.in_loss)
+            ):
                 why = f"{link} asks for {asked} and gets {left}, since {whole} ends at {size}."
                 fix = f"ask for less, by a shorter input or a lower setting, or make {whole} long enough."
                 if any(step_name(one.node) in ("fromfile", "frombuffer") for one in whole.behind()):
@@ -177,7 +179,13 @@ def rounded_down(scene: Scene) -> Reading | None:
     for link in (one for one in scene.behind(kind=ast.BinOp) if isinstance(one.node.op, ast.FloorDiv)):
         whole, part = link.at(link.node.left), link.at(link.node.right)
         is_rounded = type(whole.value) is type(part.value) is int and part.value > 2 and whole.value % part.value
-        if is_rounded and not re.search("index|value per channel", scene.message) and not _counts_windows(link):
+        counts_rows = scene.layer is not None and scene.arg(0) and scene.arg(0).shape[:1] == (link.value,)
+        if (
+            is_rounded
+            and not counts_rows
+            and not re.search("index|value per channel", scene.message)
+            and not _counts_windows(link)
+        ):
             why = f"On the way here, {link} rounds down: {whole.value} is not a multiple of {part.value}."
             return why, f"make {whole} a multiple of {part.value}, by resizing, padding or another setting."
     return None

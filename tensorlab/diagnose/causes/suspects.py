@@ -99,6 +99,8 @@ def _idle_squeeze(scene: Scene) -> Reading | None:
 
 def _rows_refolded(scene: Scene) -> Reading | None:
     x = scene.arg(0)
+    if scene.layer_is(nn.Embedding):
+        return None  # it takes any shape
     if scene.in_loss or len(trail := trail_to(scene, x)) < 2 or step_name(trail[-1].step) not in ("view", "reshape"):
         return None
     before = trail[-2].shape

@@ -110,6 +110,9 @@ def _by_its_count(scene: Scene, x: Operand) -> tuple[str, str, str] | None:
     why, fix = whence(scene, x), "write one name for each value that it gives, or mend the step that makes it."
     if is_a(x.value, dict):
         why, fix = "Unpacking a dict gives its keys.", "pick its entries by name."
+    elif step_name(x.node) == "nonzero" and "as_tuple" not in x.label:
+        why = "PyTorch's `nonzero` gives one tensor, with a row for each place."
+        fix = f"for one for each dimension, pass it `as_tuple=True`. Then {_ONE_EACH}"
     elif step_name(x.node) in ("nonzero", "where"):
         why, fix = (
             "It gives a tensor for each dimension.",

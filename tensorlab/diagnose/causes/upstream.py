@@ -3,6 +3,7 @@
 import ast
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
 
@@ -111,6 +112,10 @@ def rows_changed(scene: Scene, x: Operand, rows: int) -> tuple[str, str] | None:
         why = f"{x} has {x.shape[0] // rows} times as many rows."
         fix = "if there is a row for each node or token, pool them into one for each sample."
         return why, f"{fix} Otherwise look for a `view(-1, ...)` that changed their number."
+    return _step_that_changed_rows(scene, x, rows, trail)
+
+
+def _step_that_changed_rows(scene: Scene, x: Operand, rows: int, trail: Sequence[Stage]) -> tuple[str, str] | None:
     for one, then in pairwise(trail):
         time_first = isinstance(then.step, nn.Module) and vars(then.step).get("batch_first") is False
         if time_first and one.shape[:2] == (rows, *x.shape[:1]):

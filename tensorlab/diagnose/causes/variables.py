@@ -73,7 +73,7 @@ def _unknown(use: Link, name: str) -> Reading:
     scope, line = scope_of(use.node), statement_of(use.node).lineno
     if name in _IMPORTS:
         return "That is the usual name for an import.", f"write `{_IMPORTS[name]}`."
-    if isinstance(call := parent_of(use.node), ast.Call) and written(call.func) == "super":
+    if isinstance(call := parent_of(use.node), ast.Call) and written(call.func) == "super" and name != "self":
         return "`super` names a class that is not this one.", "write `super()`, with no class named."
     if name == "self" and (first := next(iter(parameters_of(scope)), "")):
         return f"This function's first parameter is `{first}`.", f"use `{first}`, or put `self` before it in a method."
@@ -105,7 +105,10 @@ def _unknown(use: Link, name: str) -> Reading:
         why = f"You have {listed([f'`{one}`' for one in near], most=3)}."
         return why, "use the name that you meant, or define this one first."
     if below:
-        return "It is set only in another branch.", "use the variable that this branch sets, or set this one in both."
+        return (
+            "The line that sets it has not run to its end.",
+            "see why not. If it is in another branch, use the variable that this branch sets, or set this one in both.",
+        )
     return "", "define or import it first. After a restart, the cells above must be run again."
 
 
