@@ -112,8 +112,17 @@ def _unrecorded_block(scene: Scene, loss: Operand) -> str:
     names = names_in(steps[0]) if steps else set()
     computed = [step for step in steps[: 2 if len(names) == 1 else 1] if not isinstance(step, ast.Name)]
     calls = [call.node for call in callers(scene.line.run)] if scene.line.run else []
-    blocks = (block for step in (*computed, *calls) for block in outwards(step))
-    entered = (written(context) for block in blocks for context in _contexts_of(block))
+    models = [link.node for link in scene.behind(loss, ast.Call) if _has_weights(link.callee)]
+    of_every_model = list(map(_block_around, models)) or [""]
+    return _block_around(*computed, *calls) or (of_every_model[0] if all(of_every_model) else "")
+
+
+def _has_weights(callee: Any) -> bool:
+    return is_a(callee, nn.Module) and next(nn.Module.parameters(callee), None) is not None
+
+
+def _block_around(*steps: ast.AST) -> str:
+    entered = (written(context) for step in steps for block in outwards(step) for context in _contexts_of(block))
     innermost = next((text for text in entered if text.endswith(("_grad()", "inference_mode()"))), "")
     return "" if "enable" in innermost else innermost
 

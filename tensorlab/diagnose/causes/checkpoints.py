@@ -133,7 +133,10 @@ def _difference(own: dict[str, Any], saved: Mapping[str, Any], message: str) -> 
     elif missing:
         why, fix = (
             "",
-            f"{_AS_SAVED} `strict=False` would leave the missing ones untrained. To train another model, start afresh.",
+            (
+                f"{_AS_SAVED} If the missing layers are new, and you mean to train them, "
+                "pass `strict=False`: it leaves them untrained."
+            ),
         )
     else:
         why, fix = "", f"{_AS_SAVED} If those layers were left out on purpose, pass `strict=False`."

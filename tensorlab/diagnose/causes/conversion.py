@@ -170,7 +170,9 @@ def ragged(scene: Scene) -> Finding | None:
         )
         if odd is not None and None in (_length(rows[0]), _length(odd))
         else "pad the short rows with a value such as 0, truncate the long ones, or keep a list of tensors, "
-        "which `pad_sequence(tensors, batch_first=True)` can pad. If they are padded already, mend that step.",
+        "which `pad_sequence(tensors, batch_first=True)` can pad."
+        + " If they are padded already, mend that step."
+        * any("pad" in written(link.node) for link in scene.behind(data)),
         figure=pictures.shapes([(row.caption, (_length(row) or 0,)) for row in (rows[0], odd)], [0], header="length")
         if odd is not None
         else None,

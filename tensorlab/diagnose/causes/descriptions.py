@@ -232,7 +232,10 @@ def _of_tensors(scene: Scene, x: Operand, made: Link | None) -> Reading | None:
             why,
             "unpack it, and pick the one that you need. To train several heads, give each a loss, or average them.",
         )
-    return why, f"unpack it or pick the one that you need. To join tensors of one shape, use {joined}."
+    each = " If all are needed apart, do this step to each, and keep them together." * isinstance(
+        scene.error, AttributeError
+    )
+    return why, f"unpack it or pick the one that you need.{each} To join tensors of one shape, use {joined}."
 
 
 def _of_text(scene: Scene, x: Operand, made: Link | None) -> Reading | None:

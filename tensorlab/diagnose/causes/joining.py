@@ -192,7 +192,7 @@ def ranks_differ(scene: Scene) -> Finding:
     if odd:
         low, high = sorted((first, odd), key=lambda x: x.ndim)
         along = (scene.arg(1, "dim", "axis").integer or 0) % high.ndim
-        is_plain = low.dtype == high.dtype and high.shape[0] > 1
+        is_plain = low.dtype == high.dtype and high.shape[0] > 1 and 0 not in high.shape
         if is_plain and low.shape == (*high.shape[:along], *high.shape[along + 1 :]):
             code = mend(scene, low, f"_.unsqueeze({along})")
     return Finding(

@@ -55,7 +55,10 @@ def wrong_rank(scene: Scene) -> Finding:
             fix = f"an embedding takes ids, so leave out the `one_hot` if it goes into one. Otherwise {fix}"
     elif x and x.ndim == 1 and "Norm" in scene.name:
         why = "This layer takes a batch, as (samples, features)."
-        fix = "if it is one sample, give the model's input a batch with `unsqueeze(0)`, after `eval()`. "
+        fix = (
+            "if it is one sample, give the model's input a batch with `unsqueeze(0)`, after `eval()`. To train, "
+            "pass several at once. "
+        )
         fix += "If it is one number for each sample, `unsqueeze(1)` it."
     elif x and x.ndim == 4 and "1d" in scene.name:
         fix = (

@@ -50,16 +50,8 @@ def no_key(scene: Scene) -> Finding | None:
     key = int(key) if is_a(key, np.integer) else key
     if type(key) not in (str, int) or dict.__contains__(table.value, key) or not is_beside_tensors(scene):
         return None
-    if scene.raised_in == "torch.optim.lr_scheduler":
-        why = "A scheduler prepares the optimizer's groups when it is built, and not those that come later."
-        fix = "give the optimizer all its parameters first, and then build the scheduler."
-        return Finding("optimizer-setup", "training", f"A group of parameters has no `{key}`.", (why,), fix)
-    if scene.raised_in == "torch.optim.optimizer" and table.label == "param_mappings":
-        headline = "The optimizer keeps a state for a parameter that is in none of its groups."
-        fix = (
-            "when you take a parameter out of a group, take it out of `optimizer.state` too. Or build a new optimizer."
-        )
-        return Finding("optimizer-setup", "training", headline, (), fix)
+    if found := _in_an_optimizer(scene, table, key):
+        return found
     names = [one for one in keys if type(one) is str]
     shown = listed([f"`{shorten(repr(one))}`" for one in keys], most=6)
     why = f"It has {plural(dict.__len__(table.value), 'key')}." if len(keys) == _MOST_KEYS else f"Its keys are {shown}."
@@ -76,6 +68,24 @@ def no_key(scene: Scene) -> Finding | None:
     why += f" {whence(scene, table)}" * (not of_weights and table.node is not None)
     family = "checkpoint" if of_weights else "lookup"
     return Finding(family, "training", f"{table} has no entry `{shorten(repr(key))}`.", (told, why), fix)
+
+
+def _in_an_optimizer(scene: Scene, table: Operand, key: str | int) -> Finding | None:
+    if not scene.raised_in.startswith("torch.optim."):
+        return None
+    if scene.raised_in.endswith("lr_scheduler"):
+        why = "A scheduler prepares the optimizer's groups when it is built, and not those that come later."
+        fix = "give the optimizer all its parameters first, and then build the scheduler."
+        return Finding("optimizer-setup", "training", f"A group of parameters has no `{key}`.", (why,), fix)
+    if table.label in ("state", "p_state"):
+        why = "That happens when it is loaded with the state of another kind of optimizer."
+        fix = "resume with the kind that was saved, or load only the model's weights."
+        return Finding("checkpoint", "training", f"The optimizer's state has no `{key}`.", (why,), fix)
+    if table.label == "param_mappings":
+        headline = "The optimizer keeps a state for a parameter that is in none of its groups."
+        fix = "when you take a parameter out of a group, take it out of `optimizer.state` too. Or build a new one."
+        return Finding("optimizer-setup", "training", headline, (), fix)
+    return None
 
 
 def _not_in_an_encoding(scene: Scene, table: Operand) -> Finding | None:

@@ -21,7 +21,8 @@ from tensorlab.introspect.source import parent_of, statement_of, written
 from tensorlab.introspect.variables import locals_of
 
 _TOO_FEW = (
-    r"Dimension out of range|too many indices|0-d|\b[01]D|not enough values|same number of dim|expanded size"
+    r"Dimension out of range|too many indices|0-d|\b[01]D(?! tensors expected)|not enough values"
+    r"|same number of dim|expanded size"
     r"|size mismatch|batch_size"
 )
 SQUEEZES_THE_BATCH = r"\.squeeze\(((dim=)?0)?\)$|^torch\.squeeze\(((?!, (dim=)?-?[1-9]\)).)*$"

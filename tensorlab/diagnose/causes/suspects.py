@@ -148,6 +148,8 @@ def _forward_swapped(scene: Scene) -> Reading | None:
 
 
 def _spare_step(scene: Scene) -> str:
+    if "out of bounds" in scene.message:
+        return ""  # a trial has the shapes, and not the values
     for x in scene.tensors[:2]:
         trail = trail_to(scene, x)
         if len(trail) > 1 and _only_rearranges(trail[-1]) and runs_with(scene, {x: reshaped(x.value, trail[-2].shape)}):
