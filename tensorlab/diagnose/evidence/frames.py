@@ -25,7 +25,8 @@ from tensorlab.introspect.variables import locals_of
 
 _TESTS = ("TO_BOOL", "_IF_TRUE", "_IF_FALSE", "_OR_POP", "UNARY_NOT")
 # Not `inner`, which runs hooks that may change the arguments.
-_PASS_ON = ("_wrapped_call_impl", "_call_impl", "decorate_context", "decorate_autocast")
+_PASS_ON = ("_wrapped_call_impl", "_call_impl", "decorate_autocast")
+_DECORATORS = "torch.utils._contextlib"  # newer releases name that frame after its context, such as `no_grad`
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp)
 _WITHOUT_SOURCE = {"STORE_SUBSCR": "setitem", "STORE_SLICE": "setitem", "BINARY_SUBSCR": "getitem", "[]": "getitem"}
 _WITHOUT_SOURCE |= {"@": "matmul"}
@@ -64,7 +65,8 @@ class StoppedFrame:
     def _run(self, step: ast.AST) -> Run:
         caller, direct = self.above, True
         while caller is not None and caller.owner != "user":
-            direct = direct and (caller.is_plumbing or caller.code.co_name in _PASS_ON)
+            is_a_decorator = caller.frame.f_globals.get("__name__") == _DECORATORS
+            direct = direct and (caller.is_plumbing or is_a_decorator or caller.code.co_name in _PASS_ON)
             caller = caller.above
         above = caller.line.link if caller else None
         if above and self.code.co_name.endswith(("comp>", "genexpr>")) and scope_of(step) is scope_of(above.node):
