@@ -107,14 +107,15 @@ def _cut_behind(scene: Scene, x: Operand, cuts: str) -> str:
 
 
 def _unrecorded_block(scene: Scene, loss: Operand) -> str:
-    """Return the `no_grad` block in which the loss, or the one tensor that it is made from, was computed."""
+    """Return the `no_grad` block around the loss, the one tensor that it is made from, or every model behind it."""
     steps = scene.history(loss)
     names = names_in(steps[0]) if steps else set()
     computed = [step for step in steps[: 2 if len(names) == 1 else 1] if not isinstance(step, ast.Name)]
     calls = [call.node for call in callers(scene.line.run)] if scene.line.run else []
-    models = [link.node for link in scene.behind(loss, ast.Call) if _has_weights(link.callee)]
-    of_every_model = list(map(_block_around, models)) or [""]
-    return _block_around(*computed, *calls) or (of_every_model[0] if all(of_every_model) else "")
+    if block := _block_around(*computed, *calls):
+        return block
+    around_models = [_block_around(link.node) for link in scene.behind(loss, ast.Call) if _has_weights(link.callee)]
+    return around_models[0] if around_models and all(around_models) else ""
 
 
 def _has_weights(callee: Any) -> bool:

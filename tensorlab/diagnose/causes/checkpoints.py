@@ -151,9 +151,7 @@ def _wrapped(saved: Mapping[str, Any], missing: list[str], extra: list[str]) -> 
         entries = listed([f"`{key!r}`" for key in parts], "or")
         why = "Every name of the model's is there, beside other entries."
         return why, f"if the weights that you mean are under {entries}, load that entry. If not, take the others out."
-    fitting = [
-        key for key, inner in parts.items() if missing and any(str(one).endswith(tuple(missing)) for one in inner)
-    ]
+    fitting = [key for key, inner in parts.items() if any(str(one).endswith(tuple(missing)) for one in inner)]
     if len(fitting) > 1:
         entries = listed([f"`[{key!r}]`" for key in fitting], "or")
         return (

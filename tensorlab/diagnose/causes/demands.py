@@ -17,6 +17,7 @@ from tensorlab.figures.text import plural
 from tensorlab.introspect.source import written
 
 _ANY = "see which of these values is not what you meant, and mend the step or the setting that it comes from."
+_A_RANK = r"\.(ndim|dim\(\))$"
 _OPPOSITES = ((ast.Lt, ast.GtE), (ast.Gt, ast.LtE), (ast.Eq, ast.NotEq), (ast.In, ast.NotIn), (ast.Is, ast.IsNot))
 _NEGATED: dict[type, type] = {**dict(_OPPOSITES), **{b: a for a, b in _OPPOSITES}}
 _AT_MOST, _AT_LEAST = (ast.Lt, ast.LtE), (ast.Gt, ast.GtE)
@@ -92,7 +93,7 @@ def _a_limit(scene: Scene, demand: Demand) -> str:
     if relation not in (*_AT_MOST, *_AT_LEAST):
         return ""
     for side, limit, is_a_ceiling in ((left, right, relation in _AT_MOST), (right, left, relation in _AT_LEAST)):
-        largest_of = scene.owner_of(Operand(node=getattr(side.node, "func", None)))
+        largest_of = scene.receiver_of(side)
         if side.label.endswith("max()") and largest_of.readable and is_a_ceiling and limit.integer is not None:
             return _below(largest_of, limit, is_a_count=relation in (ast.Lt, ast.Gt))
         if side.readable and side.ndim and is_a_ceiling and limit.integer == 1:
@@ -106,11 +107,7 @@ def _in_size(size: Operand, limit: Operand, is_a_ceiling: bool) -> str:
     if limit.integer == 0 and not is_a_ceiling:
         fix = "see why there is so little data: there may be less than one window or batch, "
         return f"{fix}or an earlier step may have used it up. If a sample can rightly be empty, leave it out."
-    if (
-        limit.integer == 0
-        or re.search(r"\.(ndim|dim\(\))$", size.label)
-        or (size.label.startswith("len(self") and not is_a_ceiling)
-    ):
+    if limit.integer == 0 or re.search(_A_RANK, size.label) or (size.label.startswith("len(self") and not is_a_ceiling):
         return ""
     ways = "cut or resize the data that is too large" if is_a_ceiling else "pad or resize the data that is too small"
     return f"leave out, {ways} for that. Or change the setting behind {limit}."
@@ -139,7 +136,7 @@ def _equal_counts(scene: Scene, demand: Demand) -> str:
         return (
             _of_two_shapes(scene, one.value, other.value) if torch.Size in (type(one.value), type(other.value)) else ""
         )
-    if all(re.search(r"\.(ndim|dim\(\))$", x.label) for x in (one, other)):
+    if all(re.search(_A_RANK, x.label) for x in (one, other)):
         return "give the one with fewer the dimension that it lacks, with `unsqueeze` or `keepdim=True`."
     if "missing_keys" in one.label:
         return (

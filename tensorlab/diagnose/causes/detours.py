@@ -8,7 +8,7 @@ from tensorlab.diagnose.causes.wording import Reading
 from tensorlab.diagnose.evidence.lineage import Link
 from tensorlab.diagnose.evidence.operand import Operand
 from tensorlab.diagnose.evidence.scene import Scene
-from tensorlab.diagnose.evidence.stages import step_name
+from tensorlab.diagnose.evidence.stages import inputs_of, step_name
 from tensorlab.diagnose.evidence.stand_ins import is_a, is_tensor
 from tensorlab.introspect.bindings import bindings_of, scope_of, surely_ran, targets_in, within
 from tensorlab.introspect.source import names_in, parent_of, written
@@ -24,8 +24,7 @@ def result_dropped(scene: Scene) -> Reading | None:
     steps = _MOVES if "device" in scene.message else _RESHAPES
     steps = _CASTS if re.search("dtype|[sS]calar type|Input type", scene.message) and steps != _MOVES else steps
     for use in (one for one in scene.behind(kind=ast.Name) if is_tensor(one.value)):
-        name = use.node.id
-        made = max((one.lineno for one in bindings_of(name, use.node).targets), default=0)
+        name, made = use.node.id, _last_set_at(use)
         for line in (one for one in within(scope_of(use.node)) if isinstance(one, ast.Expr)):
             between = made < line.lineno < use.node.lineno and surely_ran(line, use.node)
             if between and re.fullmatch(rf"{name}\.({steps})\([^()]*\)", written(line.value)):
@@ -56,10 +55,7 @@ def result_overwritten(scene: Scene) -> Reading | None:
 def result_unused(scene: Scene) -> Reading | None:
     """A variable is made from the one that was passed, and nothing reads it."""
     for use in (one for one in scene.behind(kind=ast.Name) if is_tensor(one.value)):
-        scope, made = (
-            scope_of(use.node),
-            max((one.lineno for one in bindings_of(use.node.id, use.node).targets), default=0),
-        )
+        scope, made = scope_of(use.node), _last_set_at(use)
         read = {one.id for one in ast.walk(scope) if isinstance(one, ast.Name) and isinstance(one.ctx, ast.Load)}
         for line in within(scope):
             match line:
@@ -70,11 +66,14 @@ def result_unused(scene: Scene) -> Reading | None:
     return None
 
 
+def _last_set_at(use: Link) -> int:
+    return max((one.lineno for one in bindings_of(use.node.id, use.node).targets), default=0)
+
+
 def _data_in(call: Link) -> set[str]:
     """Return the variables that a call is made on, or is given first."""
-    parts = [getattr(call.node.func, "value", None), *call.node.args[:1]]
     scope = scope_of(call.node)
-    own = {one.id for one in parts if isinstance(one, ast.Name)} - {"self"}
+    own = {one.id for one in inputs_of(call.node) if isinstance(one, ast.Name)} - {"self"}
     return {name for name in own if targets_in(scope, name) or isinstance(scope, ast.FunctionDef)} - set(_PACKAGES)
 
 
@@ -85,7 +84,7 @@ def step_skipped(scene: Scene) -> Reading | None:
 
 
 def transform_skipped(scene: Scene) -> Reading | None:
-    links = (*scene.behind(kind=ast.Name), *(scene.caller.behind(kind=ast.Name) if scene.caller else ()))
+    links = scene.behind_with_caller(ast.Name)
     uses = (one for one in links if getattr(scope_of(one.node), "name", "") == "__getitem__")
     return next(filter(None, (_skipped_before(scene, use) for use in uses)), None)
 

@@ -23,10 +23,6 @@ _CLASH = r"must match the size|Sizes of tensors must match|[Tt]arget size \(|bat
 _TOO_MANY = r"too many values to unpack|Expected \dD \(unbatched\) or"
 
 
-def _all_behind(scene: Scene) -> list[Link]:
-    return [*scene.behind(), *(scene.caller.behind() if scene.caller else ())]
-
-
 def _clashing(scene: Scene) -> tuple[int, ...]:
     sizes = scene.find(r"tensor a \((\d+)\).*tensor b \((\d+)\)") or scene.find(r"have (\d+) channels, but got (\d+)")
     return tuple(sorted(map(int, sizes or scene.find(r"Expected size (\d+) but got size (\d+)"))))
@@ -34,7 +30,7 @@ def _clashing(scene: Scene) -> tuple[int, ...]:
 
 def short_batches(scene: Scene) -> Iterator[tuple[Link, int, int]]:
     """Yield each batch behind the step that is short, with its own size and the loader's."""
-    for link in (one for one in _all_behind(scene) if isinstance(one.node, ast.Name)):
+    for link in scene.behind_with_caller(ast.Name):
         x, loader = Operand(value=link.value), loader_of(link)
         if (full := batch_size_of(loader) if loader and x and x.ndim else None) and x.shape[0] < full:
             yield link, x.shape[0], full
@@ -69,7 +65,7 @@ def batch_size_fixed(scene: Scene) -> Reading | None:
 
 
 def batch_given_twice(scene: Scene) -> Reading | None:
-    for link in _all_behind(scene) if re.search(_TOO_MANY, scene.message) else ():
+    for link in scene.behind_with_caller() if re.search(_TOO_MANY, scene.message) else ():
         match link.node:
             case ast.Call(ast.Attribute(_, "rand" | "randn" | "zeros" | "ones"), [_, ast.Starred(sizes)]):
                 why = f"{link} puts a batch dimension before {link.at(sizes)}."
@@ -108,7 +104,7 @@ def run_on_its_own_output(scene: Scene) -> Reading | None:
 def in_stereo(scene: Scene) -> Reading | None:
     if len(sizes := _clashing(scene)) != 2 or sizes[1] != 2 * sizes[0] or scene.in_loss:
         return None
-    sounds = (one for one in _all_behind(scene) if re.search("(?i)wav|audio|speech", written(one.node)))
+    sounds = (one for one in scene.behind_with_caller() if re.search("(?i)wav|audio|speech", written(one.node)))
     for link, x in ((one, Operand(value=one.value)) for one in sounds):
         if x and 2 in x.shape and (found := other_channels(x.shape, x.shape.index(2), 1)):
             return f"{link} has shape {x.shape}. {found[0]}", found[1]
@@ -117,11 +113,12 @@ def in_stereo(scene: Scene) -> Reading | None:
 
 def frames_against_samples(scene: Scene, a: Operand, b: Operand) -> Reading | None:
     """A spectrogram has a frame for each hop, and a vocoder makes as many samples of a frame as its strides say."""
+    if a.ndim != 3 or a.shape[:-1] != b.shape[:-1]:
+        return None
     links = scene.behind()
     layers = (part for link in links if is_a(link.value, nn.Module) for part in nn.Module.modules(link.value))
     is_upsampled = any(is_a(one, nn.ConvTranspose1d) for one in layers)
-    is_sound = is_upsampled or any(step_name(one.node) == "stft" for one in links)
-    if a.ndim != 3 or a.shape[:-1] != b.shape[:-1] or not is_sound:
+    if not is_upsampled and not any(step_name(one.node) == "stft" for one in links):
         return None
     fix = "give both the same sample rate and hop length."
     if is_upsampled:

@@ -142,7 +142,7 @@ def unequal_for_stack(scene: Scene) -> Finding:
 
 
 def _unequal_samples(scene: Scene, one: tuple[int, ...], other: tuple[int, ...], differing: list[int]) -> Reading:
-    if scene.from_loader and type(getattr(scene.local("fetch", "self"), "dataset", None)) is tuple:
+    if scene.from_loader and type(scene.dataset) is tuple:
         return "It was given a tuple, and takes each item for one sample.", "pair the tensors with `TensorDataset`."
     flat, deep = sorted((one, other), key=len)
     if len(flat) == 2 and deep in ((3, *flat), (*flat, 3)):
@@ -170,7 +170,7 @@ def _unequal_samples(scene: Scene, one: tuple[int, ...], other: tuple[int, ...],
 
 
 def _infers_its_classes(scene: Scene) -> bool:
-    methods = filter(None, map(definition_of, methods_of(getattr(scene.local("fetch", "self"), "dataset", None))))
+    methods = filter(None, map(definition_of, methods_of(scene.dataset)))
     for_one_sample = (one for one in methods if one.name != "__init__")
     calls = (one for method in for_one_sample for one in ast.walk(method) if isinstance(one, ast.Call))
     return any(step_name(one) == "one_hot" and len(one.args) + len(one.keywords) == 1 for one in calls)

@@ -75,7 +75,7 @@ def not_ids(scene: Scene) -> Finding | None:
     x = scene.arg(1, "sequences", "token_ids")
     if not scene.name.endswith("decode") or not re.match("transformers|tokenizers", package_of(scene.arg(0).value)):
         return None
-    x = scene.owner_of(Operand(node=getattr(x.node, "func", None))) if step_name(x.node) == "tolist" else x
+    x = scene.receiver_of(x) if step_name(x.node) == "tolist" else x
     values = x.tensor if x.readable else x.value if type(x.value) is np.ndarray and x.value.size else None
     if values is not None and "float" in str(values.dtype):
         fix = "if they are a model's scores, take their `argmax` over the last dimension, or use `generate`."
@@ -109,21 +109,7 @@ def _beyond_positions(finding: Finding, scene: Scene) -> Finding:
     if table is None or not scene.layer_is(nn.Embedding) or finding.family != "index-out-of-range":
         return finding
     if not table.label.endswith(POSITION_TABLES):
-        config = config_of(scene.asked.callee) if scene.asked else {}
-        sizes = [
-            name
-            for name, size in config.items()
-            if re.search("vocab|embeddings", name) and size == len(table.value.weight)
-        ]
-        if len(sizes) != 1 or sizes == ["vocab_size"]:
-            return finding
-        fix = (
-            f"scale or renumber the input of {table} to lie between 0 and that, "
-            f"or build the model with a larger `{sizes[0]}`."
-        )
-        return replace(
-            finding, cause=(f"Its size matches `{sizes[0]}` in the model's `config`.", *finding.cause), fix=fix
-        )
+        return _beyond_another_table(finding, scene, table)
     if (ids := scene.arg(0)).readable and ids.tensor.min() < 0:
         return finding
     count = len(table.value.weight) - vars(table.value).get("offset", 0)
@@ -136,6 +122,16 @@ def _beyond_positions(finding: Finding, scene: Scene) -> Finding:
 
 def _is_foreign(module: nn.Module) -> bool:
     return package_of(module) not in ("torch", "einops", "__main__") and "config" in vars(module)
+
+
+def _beyond_another_table(finding: Finding, scene: Scene, table: Operand) -> Finding:
+    config, rows = config_of(scene.asked.callee) if scene.asked else {}, len(table.value.weight)
+    sizes = [name for name, size in config.items() if re.search("vocab|embeddings", name) and size == rows]
+    if len(sizes) != 1 or sizes == ["vocab_size"]:
+        return finding
+    why = f"Its size matches `{sizes[0]}` in the model's `config`."
+    fix = f"scale or renumber the input of {table} to lie between 0 and that, "
+    return replace(finding, cause=(why, *finding.cause), fix=f"{fix}or build the model with a larger `{sizes[0]}`.")
 
 
 CAUSES = (

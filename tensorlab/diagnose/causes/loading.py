@@ -34,7 +34,7 @@ def not_for_a_batch(scene: Scene) -> Finding:
             "give the loader one dataset, not a list such as `random_split` returns, "
             "or a tuple from a stray comma. `ConcatDataset` joins several."
         )
-        if is_a(getattr(scene.local("fetch", "self"), "dataset", None), Dataset):
+        if is_a(scene.dataset, Dataset):
             fix = "it is a dataset itself, so have `__getitem__` return one of its samples."
     elif kind.endswith("Path"):
         fix = "return `str(path)` from the dataset's `__getitem__`, or leave the path out."
@@ -54,8 +54,7 @@ def not_for_a_batch(scene: Scene) -> Finding:
 
 
 def no_such_sample(scene: Scene) -> Finding | None:
-    fetcher = scene.local("fetch", "self")
-    if scene.raised_in == "torch.utils.data._utils.fetch" and is_a(getattr(fetcher, "dataset", None), dict):
+    if scene.raised_in == "torch.utils.data._utils.fetch" and is_a(scene.dataset, dict):
         why, fix = "A loader asks for samples 0, 1, 2 and so on.", "give it a list of samples, or a `TensorDataset`."
         return Finding("data-loading", "training", "The loader was given one dict as its dataset.", (why,), fix)
     if not scene.from_loader or not any(

@@ -65,7 +65,8 @@ def no_key(scene: Scene) -> Finding | None:
         told, fix = "A model's output holds only what the call asked for.", f"pass {ASKED_FOR[key]} in the call."
     elif type(key) is str and not key.endswith(("weight", "bias")) and "vocabulary" not in fix:
         why += did_you_mean(key, names)
-    why += f" {whence(scene, table)}" * (not of_weights and table.node is not None)
+    if not of_weights and table.node is not None:
+        why += f" {whence(scene, table)}"
     family = "checkpoint" if of_weights else "lookup"
     return Finding(family, "training", f"{table} has no entry `{shorten(repr(key))}`.", (told, why), fix)
 

@@ -9,7 +9,7 @@ from torch import nn
 from tensorlab.diagnose.causes.habits import frames_against_samples, weights_of_two_models
 from tensorlab.diagnose.causes.media import in_another_order, or_else, other_channels
 from tensorlab.diagnose.causes.origins import FLATTENING, untransposed
-from tensorlab.diagnose.causes.provenance import by_their_sources, equalise
+from tensorlab.diagnose.causes.provenance import by_their_sources, could_be_rounded, equalise
 from tensorlab.diagnose.causes.upstream import rows_changed, turned
 from tensorlab.diagnose.causes.wording import COPY_ALIKE, EQUALISE, OTHER_BATCH, ROUNDED_BY_STRIDES, Reading
 from tensorlab.diagnose.evidence.operand import Operand, Size
@@ -240,7 +240,7 @@ def _as_maps(scene: Scene, x: Operand, other: Operand, differing: list[int]) -> 
     if (
         scene.in_loss
         and min(differing, default=0) > 1
-        and all(0.8 < x.shape[d] / other.shape[d] < 1.25 for d in differing)
+        and all(could_be_rounded(x.shape[d], other.shape[d]) for d in differing)
     ):
         return ROUNDED_BY_STRIDES
     if differing != [1] or not wider:

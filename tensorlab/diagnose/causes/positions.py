@@ -13,7 +13,7 @@ from tensorlab.diagnose.causes.wording import Reading
 from tensorlab.diagnose.evidence.lineage import Link, Place
 from tensorlab.diagnose.evidence.operand import Operand
 from tensorlab.diagnose.evidence.scene import Scene
-from tensorlab.diagnose.evidence.stages import step_name
+from tensorlab.diagnose.evidence.stages import inputs_of, step_name
 from tensorlab.diagnose.evidence.stand_ins import is_a, is_sequence
 from tensorlab.figures.text import plural
 from tensorlab.introspect.source import written
@@ -66,13 +66,8 @@ def _span(index: Operand) -> tuple[int, int] | None:
 def _written_out(overrun: _Overrun) -> Reading | None:
     if not isinstance(overrun.position.node, ast.Constant):
         return None
-    shape = (
-        overrun.whole.shape
-        if overrun.whole
-        else np.shape(overrun.whole.value)
-        if type(overrun.whole.value) is np.ndarray
-        else ()
-    )
+    whole = overrun.whole
+    shape = whole.value.shape if type(whole.value) is np.ndarray else whole.shape if whole else ()
     fix = "take a position that it has, or see why it holds so few."
     if shape[2:] == (1,) == (overrun.length,) and overrun.position.node is overrun.scene.arg(1).items[-1].node:
         return "", f"{fix} If it is a grey picture, handle that case, or load it with three channels."
@@ -119,7 +114,7 @@ def _chosen_by_scores(overrun: _Overrun) -> Reading | None:
     steps = (link for link in overrun.scene.behind(overrun.position, ast.Call)[:4])
     if (choice := next((one for one in steps if _CHOOSING.fullmatch(step_name(one.node))), None)) is None:
         return None
-    scores = next(filter(None, (Operand(value=choice.at(one).value) for one in _given_to(choice.node))), Operand())
+    scores = next(filter(None, (Operand(value=choice.at(one).value) for one in inputs_of(choice.node))), Operand())
     why = f"The index comes from {choice}."
     if scores and overrun.length in scores.shape:
         fix = "see that it gives positions and not values, and that its `dim` is the one of size "
@@ -135,10 +130,6 @@ def _chosen_by_scores(overrun: _Overrun) -> Reading | None:
             f"Otherwise choose among the first {overrun.length} only."
         ),
     )
-
-
-def _given_to(call: ast.Call) -> list[ast.expr]:
-    return [*([call.func.value] if isinstance(call.func, ast.Attribute) else ()), *call.args[:1]]
 
 
 def _shifted(overrun: _Overrun) -> Reading | None:

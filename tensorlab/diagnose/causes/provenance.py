@@ -90,8 +90,12 @@ def _dealt_out(a: Source, b: Source) -> Reading | None:
     return why, f"make that length, or the batch size, a multiple of {strides[0][0]}."
 
 
+def could_be_rounded(one: int, other: int) -> bool:
+    return 0.8 < one / other < 1.25
+
+
 def _rounded_by_strides(a: Source, b: Source) -> Reading | None:
-    if not a.is_resampled or len(a.shape) != len(b.shape) or not 0.8 < a.length / b.length < 1.25:
+    if not a.is_resampled or len(a.shape) != len(b.shape) or not could_be_rounded(a.length, b.length):
         return None
     return ROUNDED_BY_STRIDES
 

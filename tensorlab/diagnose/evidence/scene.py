@@ -98,6 +98,10 @@ class Scene:
         """Return `a`, if the operand is written `a.b`."""
         return self.line.read(x.node.value) if isinstance(x.node, ast.Attribute) else Operand()
 
+    def receiver_of(self, x: Operand) -> Operand:
+        """Return `a`, if the operand is written `a.b(...)`."""
+        return self.owner_of(Operand(node=x.node.func)) if isinstance(x.node, ast.Call) else Operand()
+
     def sizes(self, *keywords: str) -> tuple[int, ...] | None:
         """Return the integers after the first argument, whether given one by one or as a sequence."""
         given = [self.arg(1, *keywords), *self.args[2:]]
@@ -162,6 +166,11 @@ class Scene:
     @property
     def from_loader(self) -> bool:
         return any(frame.f_code.co_name in ("_next_data", "collate") for frame in self.frames)
+
+    @property
+    def dataset(self) -> Any:
+        """What the running loader was given to take its samples from."""
+        return getattr(self.local("fetch", "self"), "dataset", None)
 
     @property
     def raised_in(self) -> str:
@@ -234,6 +243,10 @@ class Scene:
         """Return what may have gone into the operand, or the whole step, from any function or cell, nearest first."""
         node = x.node if x is not None and scope_of(x.node) else None
         return [link for link in _links_behind(self, node) if isinstance(link.node, kind)]
+
+    def behind_with_caller(self, kind: Any = ast.AST) -> list[Link]:
+        """Return what may have gone into the step, and then into the user's call that led to it."""
+        return [*self.behind(kind=kind), *(self.caller.behind(kind=kind) if self.caller else ())]
 
     def origin(self, operand: Operand, pattern: str) -> tuple[str, str] | None:
         """Return the first match of `pattern` in the operand's history, and the code it was found in."""

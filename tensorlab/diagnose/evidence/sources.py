@@ -60,8 +60,7 @@ class Source:
     @cached_property
     def link(self) -> Link | None:
         """The step itself, or the call that built the layer."""
-        callers = self.scene.caller.behind() if self.scene.caller else []
-        nearest_first = (list(self.start.behind()) if self.start else [], self.scene.behind(), callers)
+        nearest_first = (list(self.start.behind()) if self.start else [], self.scene.behind_with_caller())
         if isinstance(layer := self.step, nn.Module):
             links = (link for group in nearest_first for link in group if not link.picks)
             makers = (one.chain[-1] for link in links for one in _holding(link, link.value, layer))

@@ -76,6 +76,11 @@ def step_name(step: object) -> str:
     return last.attr if isinstance(last, ast.Attribute) else ""
 
 
+def inputs_of(call: ast.Call) -> list[ast.expr]:
+    """Return what a call is made on, and what it is given first."""
+    return [*([call.func.value] if isinstance(call.func, ast.Attribute) else ()), *call.args[:1]]
+
+
 def tensors_of(value: Any) -> list[Any]:
     if is_sequence(value):
         return [tensor for item in value[:_MOST_ITEMS] for tensor in tensors_of(item)]

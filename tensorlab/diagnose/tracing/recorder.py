@@ -198,8 +198,10 @@ class Recorder(TorchFunctionMode):
 
     def _before(self, op: TorchCall) -> tuple[Outline, bool]:
         watched = all(map(is_ordinary, op.inputs))
-        for watcher in self._watchers if watched and op.written else ():
-            watcher.before_write(op)
+        if watched and op.written:
+            self._context.spoilage.before_write(op)
+            for watcher in self._watchers:
+                watcher.before_write(op)
         return outline(op.inputs), watched
 
     def _after(self, op: TorchCall, place: Place, inputs: Outline, copied: int, watchers: _Watching | None) -> None:
@@ -208,6 +210,7 @@ class Recorder(TorchFunctionMode):
         op.fresh = fresh_storages(op, watched)
         self._ledger.add_finished(op, place, inputs, copied)
         if watched:
+            self._context.spoilage.see(op)
             for after in watchers or ():
                 after(op)
             self._remember(op)

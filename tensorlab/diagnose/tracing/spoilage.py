@@ -68,7 +68,7 @@ class Spoilage:
         self.spoilt: WeakKeyDictionary[torch.UntypedStorage, Culprit] = WeakKeyDictionary()
         self.culprits: dict[Site, Culprit] = {}  # behind the result of each step that has a graph
         self.reached_a_gradient = False
-        self._seen = self._was_finite = 0  # numbers of operations
+        self._was_finite = 0  # the number of the last write that began with finite values
 
     def behind(self, op: TorchCall) -> Culprit | None:
         earlier = [self.spoilt.get(tensor.untyped_storage()) for tensor in op.inputs] if self.spoilt else []
@@ -79,8 +79,8 @@ class Spoilage:
             self._was_finite = op.number
 
     def see(self, op: TorchCall) -> None:
-        made, is_news, self._seen = next(iter(op.outputs or op.written), None), op.number != self._seen, op.number
-        if made is None or not is_news or not (made.is_floating_point() or made.is_complex()):
+        made = next(iter(op.outputs or op.written), None)
+        if made is None or not (made.is_floating_point() or made.is_complex()):
             return
         # Under `no_grad`, a view of a parameter that has been written to refuses to give its `grad_fn`.
         has_a_graph = torch.is_grad_enabled() and made.grad_fn is not None

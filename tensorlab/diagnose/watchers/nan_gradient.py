@@ -39,14 +39,10 @@ class NanGradient(Watcher):
         self._spoilings: list[_Spoiling] = []
         self._overflows: list[Site] = []
 
-    def before_write(self, op: TorchCall) -> None:
-        self.context.spoilage.before_write(op)
-
     def after(self, op: TorchCall) -> None:
         self._scaled |= op.via.startswith("GradScaler")
         if self._overflows and op.verb in ("isfinite", "isinf"):
             self.withdraw(self._overflows.pop())  # loss scaling by hand, which expects to overflow now and then
-        self.context.spoilage.see(op)
         self._careful = self._careful or any(one.dtype is torch.float16 for one in op.outputs[:1] if one.requires_grad)
 
     def before_backward(self, op: TorchCall, nodes: list[Node], attach: Attach) -> None:

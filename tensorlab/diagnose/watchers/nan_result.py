@@ -25,16 +25,12 @@ class NanResult(Watcher):
     def is_waiting(self) -> bool:
         return False
 
-    def before_write(self, op: TorchCall) -> None:
-        self.context.spoilage.before_write(op)
-
     def after(self, op: TorchCall) -> None:
         if op.verb in _SHOWS or op.verb in _HANDS_ON:
             self._report(op)
         elif op.verb in _EXPECTS and (culprit := self.context.spoilage.behind(op)):
             self._expected.add(culprit.site)
             self.withdraw(culprit.site)
-        self.context.spoilage.see(op)
 
     def failed(self, op: TorchCall) -> None:
         if all(map(is_ordinary, op.inputs)):
